@@ -1,0 +1,1 @@
+"""The demo, and the private servers that it, the tests and the benchmarks run on."""
