@@ -1,0 +1,42 @@
+"""A transactional inbox on PostgreSQL. Nothing in here knows of Celery."""
+
+from inbox_core.db.database import Database
+from inbox_core.errors import (
+    BacklogFull,
+    BatchError,
+    IdentityConflict,
+    InboxError,
+    InvalidMessage,
+    InvalidSetting,
+    NotFound,
+    PermanentError,
+    RetryLater,
+    SchemaMismatch,
+    StateConflict,
+    Unavailable,
+)
+from inbox_core.inbox.context import Context
+from inbox_core.inbox.inbox import Inbox
+from inbox_core.inbox.message import Message, Receipt
+from inbox_core.status import Status
+
+__all__ = [
+    "BacklogFull",
+    "BatchError",
+    "Context",
+    "Database",
+    "IdentityConflict",
+    "Inbox",
+    "InboxError",
+    "InvalidMessage",
+    "InvalidSetting",
+    "Message",
+    "NotFound",
+    "PermanentError",
+    "Receipt",
+    "RetryLater",
+    "SchemaMismatch",
+    "StateConflict",
+    "Status",
+    "Unavailable",
+]

@@ -1,0 +1,1 @@
+"""Looking at records and changing them, within one tenant or across all."""

@@ -1,0 +1,1 @@
+"""Connections, transaction adapters, SQL functions and migrations."""

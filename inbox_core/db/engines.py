@@ -1,0 +1,65 @@
+"""Makes an Engine from a URL, and refuses one that can't keep the promises."""
+
+import sys
+
+import sqlalchemy as sa
+
+from inbox_core.errors import InvalidSetting
+
+# libpq's own defaults wait minutes for a server that has vanished.
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+    "keepalives_count": "3",
+    "client_encoding": "utf8",
+}
+
+
+def engine_from(source: object) -> sa.Engine:
+    """Opens no connection."""
+    if isinstance(source, str | sa.URL):
+        return sa.create_engine(
+            _url(source), pool_size=10, max_overflow=10, pool_timeout=10, hide_parameters=True
+        )
+    if not isinstance(source, sa.Engine):
+        raise InvalidSetting(
+            f"the database must be a URL, an Engine or a callable, not {type(source).__name__}"
+        )
+    dialect = source.dialect
+    if (dialect.name, dialect.driver, dialect.is_async) != ("postgresql", "psycopg", False):
+        raise InvalidSetting(
+            f"the Engine uses {dialect.name}+{dialect.driver}: pass its URL instead, or an Engine"
+            " on synchronous postgresql+psycopg"
+        )
+    if isinstance(source.pool, sa.StaticPool | sa.SingletonThreadPool):
+        raise InvalidSetting(
+            f"the Engine's {type(source.pool).__name__} would share one transaction between callers"
+        )
+    if "isolation_level" in source.get_execution_options():
+        raise InvalidSetting(
+            "the Engine sets isolation_level as an execution option, which would change a handler's"
+            " transaction after it began: pass an Engine without it"
+        )
+    return source
+
+
+def capacity(engine: sa.Engine) -> int:
+    """How many connections the Engine's pool hands out at once."""
+    pool = engine.pool
+    if isinstance(pool, sa.QueuePool) and pool.size() and pool._max_overflow >= 0:
+        return pool.size() + pool._max_overflow
+    return sys.maxsize
+
+
+def _url(source: str | sa.URL) -> sa.URL:
+    try:
+        url = sa.make_url(source)
+    except (sa.exc.ArgumentError, ValueError):
+        # The parser's message may quote the password.
+        raise InvalidSetting(
+            "the database URL can't be read; its form is postgresql://user:password@host:port/name"
+        ) from None
+    if url.drivername.partition("+")[0] not in ("postgres", "postgresql"):
+        raise InvalidSetting(f"the database must be PostgreSQL, not {url.drivername}")
+    return url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query})

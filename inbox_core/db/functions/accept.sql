@@ -1,0 +1,99 @@
+-- The inbox's side: storing messages, and reading claimed ones back.
+
+-- `_batch` is a JSON array of messages. The result has an entry for each, in order: the id of a new
+-- receipt, or [id, status, whether the content is the same] of the one that has its identity.
+CREATE OR REPLACE FUNCTION accept(_batch jsonb, _lock_timeout text) RETURNS text
+LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    -- Ids go out in input order, since that is the order within a key.
+    _ids bigint[] := ARRAY(
+        SELECT nextval('work_ids') FROM generate_series(1, jsonb_array_length(_batch))
+    );
+    _stored integer;
+BEGIN
+    IF _lock_timeout IS NOT NULL THEN
+        PERFORM set_config('lock_timeout', _lock_timeout, true);
+    END IF;
+
+    WITH incoming AS (
+        SELECT * FROM ROWS FROM (
+            unnest(_ids),
+            jsonb_to_recordset(_batch) AS (
+                message_id text, source text, consumer text, tenant text, type text,
+                version integer, key text, delay float8, fingerprint text, headers text,
+                payload text
+            )
+        ) AS message (id)
+    ), stored AS (
+        -- Every batch takes identities in the same order, so two can't deadlock.
+        INSERT INTO receipts (
+            id, message_id, source, consumer, tenant, type, version, key, fingerprint, headers,
+            payload
+        )
+        SELECT id, message_id, source, consumer, tenant, type, version, key,
+               decode(fingerprint, 'hex'), headers, payload
+        FROM incoming
+        ORDER BY message_id COLLATE "C", source COLLATE "C", consumer COLLATE "C",
+                 tenant COLLATE "C", id
+        ON CONFLICT ON CONSTRAINT receipts_identity DO NOTHING
+        RETURNING id
+    ), added AS (
+        INSERT INTO work (id, lane, tenant, key, size, status, due_at)
+        SELECT id, 'inbox:' || consumer, tenant, key, octet_length(payload),
+               CASE WHEN key IS NULL THEN 'pending' ELSE 'queued' END::status,
+               clock_timestamp() + make_interval(secs => delay)
+        FROM incoming
+        WHERE (id IN (SELECT id FROM stored)) IS TRUE  -- as a hash look-up, never a nested loop
+        RETURNING lane, tenant, key
+    ), hinted AS (
+        INSERT INTO key_hints (lane, tenant, key)
+        SELECT DISTINCT lane, tenant, key FROM added WHERE key IS NOT NULL
+    )
+    SELECT count(*) INTO _stored FROM added;
+
+    IF _stored > 0 THEN
+        PERFORM wake();
+    END IF;
+    IF _stored = cardinality(_ids) THEN
+        RETURN to_json(_ids);
+    END IF;
+
+    -- Only a new statement sees a receipt that was committed while the insert waited for it.
+    RETURN (
+        SELECT json_agg((
+            SELECT CASE WHEN id = message.new_id THEN to_json(id) ELSE json_build_array(
+                id,
+                coalesce(
+                    (SELECT status FROM work WHERE work.id = receipts.id),
+                    (SELECT status FROM outcomes WHERE outcomes.id = receipts.id)
+                ),
+                fingerprint = decode(message.fingerprint, 'hex')
+            ) END
+            FROM receipts
+            WHERE (message_id, source, consumer, tenant)
+                = (message.message_id, message.source, message.consumer, message.tenant)
+        ) ORDER BY new_id)
+        FROM ROWS FROM (
+            unnest(_ids),
+            jsonb_to_recordset(_batch) AS (
+                message_id text, source text, consumer text, tenant text, fingerprint text
+            )
+        ) AS message (new_id)
+    );
+END $$;
+
+-- Apart from the claim, so that no lock is held while a worker reads megabytes.
+CREATE OR REPLACE FUNCTION claimed_messages(_ids bigint[]) RETURNS TABLE (
+    id bigint, attempt integer, waited float8, message_id text, source text, tenant text,
+    type text, version integer, key text, headers text, payload text
+)
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
+    RETURN QUERY
+    SELECT w.id, w.attempts,
+           coalesce(extract(epoch FROM clock_timestamp() - w.waiting_since), 0)::float8,
+           r.message_id, r.source, nullif(r.tenant, ''), r.type, r.version, r.key, r.headers,
+           r.payload
+    FROM work AS w, LATERAL (SELECT * FROM receipts WHERE receipts.id = w.id LIMIT 1) AS r
+    WHERE w.id = ANY (_ids);
+END $$;

@@ -1,0 +1,126 @@
+-- The claim: take a fair share of each tenant's due work, and lease it under one token.
+
+-- The first tenant, from `_from` on, that has ready work or a key that may need a head.
+CREATE OR REPLACE FUNCTION first_tenant(_lane text, _from text) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN least(
+        (SELECT tenant FROM work
+         WHERE lane = _lane AND tenant >= _from
+           AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone
+         ORDER BY tenant LIMIT 1),
+        (SELECT tenant FROM key_hints
+         WHERE lane = _lane AND tenant >= _from
+         ORDER BY tenant LIMIT 1)
+    );
+END $$;
+
+-- Up to `_limit` such tenants, going round from the one after `_last`. Each costs one index probe.
+CREATE OR REPLACE FUNCTION next_tenants(_lane text, _last text, _limit integer) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    _tenants text[] := '{}';
+BEGIN
+    WHILE cardinality(_tenants) < _limit LOOP
+        _last := coalesce(first_tenant(_lane, _last || chr(1)), first_tenant(_lane, ''));
+        EXIT WHEN _last IS NULL OR _last = ANY (_tenants);
+        _tenants := _tenants || _last;
+    END LOOP;
+    RETURN _tenants;
+END $$;
+
+-- Lock the tenants' shares, and return them taking turns: everyone's first, everyone's second...
+CREATE OR REPLACE FUNCTION pick(_lane text, _tenants text[], _limit integer, _bytes integer)
+RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT id FROM (
+            SELECT id, row_number() OVER turns AS place, sum(size) OVER turns AS bytes
+            FROM unnest(_tenants) WITH ORDINALITY AS turn (tenant, seat), LATERAL (
+                SELECT id, size, row_number() OVER (ORDER BY id) AS round FROM (
+                    SELECT id, size FROM work
+                    WHERE lane = _lane AND tenant = turn.tenant
+                      AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone
+                    ORDER BY id LIMIT _limit / cardinality(_tenants)
+                    FOR UPDATE SKIP LOCKED
+                ) AS locked
+            ) AS share
+            WINDOW turns AS (ORDER BY round, seat)
+        ) AS ranked
+        WHERE place = 1 OR bytes <= _bytes
+        ORDER BY place
+    );
+END $$;
+
+-- Returns the claimed ids in running order. NULL means that nothing is due, and an empty array
+-- that this call only spent hints, so that the next may find something.
+CREATE OR REPLACE FUNCTION claim(
+    _lane text, _token uuid, _lease float8, _limit integer, _bytes integer
+) RETURNS bigint[]
+LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _now timestamptz := clock_timestamp();
+    _ids bigint[];
+    _last text;
+    _tenants text[];
+    _served text;
+    _promoted boolean := false;
+BEGIN
+    -- Work that isn't due stays out of the ready index, where it would slow every claim.
+    UPDATE work SET due_at = NULL
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM work
+        WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at <= _now
+        ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
+    ));
+
+    _ids := ARRAY(
+        SELECT id FROM work
+        WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
+        ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
+    );
+
+    IF _ids = '{}' THEN
+        SELECT last_tenant INTO _last FROM lanes WHERE lane = _lane;
+        IF NOT FOUND THEN
+            INSERT INTO lanes (lane) VALUES (_lane) ON CONFLICT DO NOTHING;
+            _last := '';
+        END IF;
+        _tenants := next_tenants(_lane, _last, _limit);
+        IF _tenants = '{}' THEN
+            RETURN NULL;
+        END IF;
+
+        IF EXISTS (SELECT FROM key_hints WHERE lane = _lane) THEN
+            PERFORM FROM lanes WHERE lane = _lane FOR UPDATE SKIP LOCKED;
+            _promoted := FOUND;
+        END IF;
+        IF _promoted THEN
+            PERFORM promote(_lane, _tenants, greatest(_limit, 500) / cardinality(_tenants));
+        END IF;
+        _ids := pick(_lane, _tenants, _limit, _bytes);
+
+        -- If large payloads cut the round short, the next claim starts with those left out.
+        _served := coalesce(
+            (SELECT tenant FROM work
+             WHERE id = _ids[cardinality(_ids)] AND cardinality(_ids) < cardinality(_tenants)),
+            _tenants[cardinality(_tenants)]
+        );
+        IF _served <> _last THEN
+            UPDATE lanes SET last_tenant = _served
+            WHERE lane = (SELECT lane FROM lanes WHERE lane = _lane FOR UPDATE SKIP LOCKED);
+        END IF;
+        IF _ids = '{}' THEN
+            RETURN CASE WHEN _promoted THEN _ids END;
+        END IF;
+    END IF;
+
+    -- The attempt is counted now, so that a crash can't hide it.
+    UPDATE work
+    SET status = 'processing', claim = _token, attempts = attempts + 1, alone = false
+    WHERE id = ANY (_ids);
+    INSERT INTO claims (token, lane, ids, expires_at)
+    VALUES (_token, _lane, _ids, clock_timestamp() + make_interval(secs => _lease));
+    RETURN _ids;
+END $$;

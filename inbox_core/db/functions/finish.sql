@@ -1,0 +1,99 @@
+-- The ends of an attempt. Each is fenced by the claim's token and the database's clock.
+
+-- Move rows from work to outcomes, and free their keys. Returns how many moved.
+CREATE OR REPLACE FUNCTION finish(_ids bigint[], _token uuid, _status status) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    _moved integer;
+    _freed work[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM work WHERE id = ANY (_ids) AND claim IS NOT DISTINCT FROM _token
+        RETURNING id, attempts, lane, tenant, CASE WHEN key IS NOT NULL THEN work END AS keyed
+    ), noted AS (
+        INSERT INTO outcomes (id, status, attempts, lane, tenant)
+        SELECT id, _status, attempts, lane, tenant FROM gone
+    )
+    SELECT count(*), array_agg(keyed) FILTER (WHERE (keyed).id IS NOT NULL)
+    INTO _moved, _freed FROM gone;
+
+    IF _freed IS NOT NULL THEN
+        INSERT INTO key_hints (lane, tenant, key)
+        SELECT DISTINCT lane, tenant, key FROM unnest(_freed);
+        PERFORM wake();
+    END IF;
+    RETURN _moved;
+END $$;
+
+-- The last statement of a handler's transaction. Raising takes the handler's writes with it.
+CREATE OR REPLACE FUNCTION complete(_token uuid, _ids bigint[]) RETURNS void
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
+    IF finish(_ids, _token, 'completed') <> cardinality(_ids) OR NOT EXISTS (
+        SELECT FROM claims WHERE token = _token AND expires_at > clock_timestamp()
+    ) THEN
+        RAISE 'the lease was lost, so nothing is committed';
+    END IF;
+END $$;
+
+-- A held cursor over this runs at COMMIT, unless the completion has closed it first.
+CREATE OR REPLACE FUNCTION refuse_commit() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'a handler must not commit: its writes commit with the message''s completion';
+END $$;
+
+-- Schedule a retry in `_delay` seconds. With NULL, make a dead letter.
+CREATE OR REPLACE FUNCTION record_failure(
+    _id bigint, _delay float8, _alone boolean, _class text, _error text, _traceback text
+) RETURNS status
+LANGUAGE plpgsql AS $$
+DECLARE
+    _row work;
+BEGIN
+    UPDATE work
+    SET status = CASE WHEN _delay IS NULL THEN 'dead' ELSE 'retryable' END::status,
+        due_at = clock_timestamp() + make_interval(secs => nullif(_delay, 0)),
+        claim = NULL, alone = _alone, waiting_since = NULL,
+        error_class = _class, error = left(_error, 500)
+    WHERE id = _id
+    RETURNING * INTO _row;
+    INSERT INTO failures (work_id, attempt, error_class, error, traceback)
+    VALUES (_id, _row.attempts, _class, _error, _traceback);
+    PERFORM wake();
+    RETURN _row.status;
+END $$;
+
+-- End an attempt that didn't complete. With `_max_wait`, it is a wait: it costs no attempt until it
+-- has gone on for that long. Returns NULL if the claim no longer holds the row.
+--
+-- This waits for a COMMIT that is under way, so it also settles one whose answer was lost.
+CREATE OR REPLACE FUNCTION fail(
+    _token uuid, _id bigint, _delay float8, _max_wait float8,
+    _class text, _error text, _traceback text
+) RETURNS status
+LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _since timestamptz;
+BEGIN
+    SELECT coalesce(CASE WHEN error_class = _class THEN waiting_since END, clock_timestamp())
+    INTO _since FROM work WHERE id = _id AND claim = _token FOR UPDATE;
+    IF NOT FOUND OR NOT EXISTS (
+        SELECT FROM claims WHERE token = _token AND expires_at > clock_timestamp()
+    ) THEN
+        RETURN NULL;
+    END IF;
+
+    IF _max_wait IS NULL THEN
+        RETURN record_failure(_id, _delay, false, _class, _error, _traceback);
+    ELSIF clock_timestamp() >= _since + make_interval(secs => _max_wait) THEN
+        RETURN record_failure(_id, NULL, false, _class, _error, _traceback);
+    END IF;
+    UPDATE work
+    SET status = 'retryable', attempts = attempts - 1, claim = NULL,
+        due_at = clock_timestamp() + make_interval(secs => _delay),
+        waiting_since = _since, error_class = _class, error = left(_error, 500)
+    WHERE id = _id;
+    PERFORM wake();
+    RETURN 'retryable';
+END $$;

@@ -1,0 +1,55 @@
+-- Waking workers. NOTIFY serialises commits, so it is sent only while a listener sleeps.
+--
+-- A sleeping listener holds the gate, an advisory lock. A transaction that gets a share of the gate
+-- stays silent, and no listener can fall asleep until that transaction has ended.
+
+CREATE OR REPLACE FUNCTION gate() RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT hashtextextended('celery-inbox gate ' || current_schema(), 0)
+$$;
+
+CREATE OR REPLACE FUNCTION wake() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_try_advisory_xact_lock_shared(gate()) THEN
+        PERFORM pg_notify(current_schema(), '');
+    END IF;
+END $$;
+
+-- 'held': sleep, and open the gate afterwards. 'shared': another listener holds it, so sleep.
+-- 'busy': a silent transaction is still open.
+CREATE OR REPLACE FUNCTION close_gate() RETURNS text
+LANGUAGE sql SET search_path FROM CURRENT AS $$
+    SELECT CASE
+        WHEN pg_try_advisory_lock(gate()) THEN 'held'
+        WHEN pg_try_advisory_xact_lock_shared(gate()) THEN 'busy'
+        ELSE 'shared'
+    END
+$$;
+
+-- Other listeners were relying on the gate, so they must wake too.
+CREATE OR REPLACE FUNCTION open_gate() RETURNS void
+LANGUAGE sql SET search_path FROM CURRENT AS $$
+    SELECT pg_advisory_unlock(gate());
+    SELECT pg_notify(current_schema(), '');
+$$;
+
+-- The seconds until each lane has something to claim: 0 for now, NULL if nothing is in sight.
+CREATE OR REPLACE FUNCTION due_in(_lanes text[]) RETURNS TABLE (name text, seconds float8)
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
+    FOREACH name IN ARRAY _lanes LOOP
+        IF first_tenant(name, '') IS NOT NULL OR EXISTS (
+            SELECT FROM work
+            WHERE lane = name AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
+        ) THEN
+            seconds := 0;
+        ELSE
+            SELECT greatest(extract(epoch FROM due_at - clock_timestamp()), 0) INTO seconds
+            FROM work
+            WHERE lane = name AND status IN ('pending', 'retryable') AND due_at IS NOT NULL
+            ORDER BY due_at LIMIT 1;
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;

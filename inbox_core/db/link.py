@@ -1,0 +1,149 @@
+"""A pooled connection that we drive ourselves: one round trip a statement, and bounded waits."""
+
+import os
+import select
+import socket
+import threading
+from contextlib import suppress
+from typing import Any, Self, cast
+
+import psycopg
+import sqlalchemy as sa
+from psycopg import errors, generators
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.rows import tuple_row
+
+from inbox_core.db.executor import Row, Statement, in_schema
+from inbox_core.db.schema import MIGRATE_COMMAND
+from inbox_core.db.watchdog import watchdog
+from inbox_core.errors import Contended, SchemaMismatch, Unavailable
+
+TIMEOUT = 10.0
+
+
+class Link:
+    """An `Executor` whose statements each commit at once."""
+
+    def __init__(self, pool: sa.Pool, schema: str) -> None:
+        self.schema = schema
+        self.pooled = _checkout(pool)
+        self.driver = cast(psycopg.Connection[Any], self.pooled.driver_connection)
+        self._restore = self.driver.autocommit, self.driver.read_only
+        self._cursor = psycopg.Cursor(self.driver, row_factory=tuple_row)
+        self._ending = threading.RLock()
+        self._cut = self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def broken(self) -> bool:
+        return self._cut or self.driver.closed
+
+    @property
+    def idle(self) -> bool:
+        """Whether it works and has no transaction open."""
+        return not self._cut and self.driver.pgconn.transaction_status == TransactionStatus.IDLE
+
+    def run(self, statement: Statement, *parameters: object, timeout: float = TIMEOUT) -> list[Row]:
+        watchdog.set(self.cut, timeout)
+        try:
+            if not self.driver.autocommit:
+                self.driver.autocommit = True
+            self._cursor.execute(in_schema(statement, self.schema), parameters or None)
+            return self._cursor.fetchall() if self._cursor.rownumber is not None else []
+        except (errors.LockNotAvailable, errors.DeadlockDetected) as error:
+            raise Contended("another open transaction holds the same message") from error
+        except (psycopg.OperationalError, errors.ReadOnlySqlTransaction) as error:
+            cause = f"no answer within {timeout:g} s" if self._cut else str(error).splitlines()[0]
+            raise Unavailable(f"the database is unavailable: {cause}") from error
+        except (errors.InvalidSchemaName, errors.UndefinedTable) as error:
+            raise SchemaMismatch(
+                f"schema {self.schema} is missing or damaged: run `{MIGRATE_COMMAND}`"
+            ) from error
+        finally:
+            watchdog.clear(self.cut)
+
+    def send(self, script: bytes) -> None:
+        """Run several statements in one round trip, below psycopg's handling of transactions."""
+        pgconn = self.driver.pgconn
+        with self.driver.lock:
+            pgconn.send_query(script)
+            results = self.driver.wait(generators.execute(pgconn))
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+
+    def rollback(self) -> None:
+        """End any open transaction, if need be by cutting the connection."""
+        if not self.idle and not self.broken:
+            watchdog.set(self.cut, TIMEOUT)
+            try:
+                self.driver.rollback()
+            except psycopg.Error:
+                self.cut()
+            finally:
+                watchdog.clear(self.cut)
+
+    def cut(self) -> None:
+        """From any thread: fail what is waiting on the connection, and everything after it."""
+        with self._ending:
+            if self._closed:
+                return
+            self._cut = True
+            with (
+                suppress(psycopg.Error, OSError),
+                socket.socket(fileno=os.dup(self.driver.pgconn.socket)) as duplicate,
+            ):
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+    def abandon(self) -> None:
+        """From any thread: cut it and free its place in the pool, though its owner is stuck."""
+        with self._ending:
+            self.cut()
+            if not self._closed and self.pooled.is_valid:
+                self.pooled.detach()
+
+    def close(self) -> None:
+        self.rollback()
+        with self._ending:
+            self._closed = True
+        if not self.idle:
+            if self.pooled.is_valid:
+                self.pooled.invalidate()
+            return
+        self._cursor.close()
+        autocommit, read_only = self._restore
+        if self.driver.autocommit != autocommit:
+            self.driver.autocommit = autocommit
+        if self.driver.read_only != read_only:
+            self.driver.read_only = read_only
+        self.pooled.close()
+
+
+def _checkout(pool: sa.Pool) -> sa.PoolProxiedConnection:
+    try:
+        while True:
+            pooled = pool.connect()
+            if not _hung_up(cast(psycopg.Connection[Any], pooled.driver_connection)):
+                return pooled
+            pooled.invalidate()
+    except sa.exc.TimeoutError as error:
+        raise Unavailable(
+            "the database is unavailable: every pooled connection is in use"
+        ) from error
+    except (psycopg.OperationalError, sa.exc.OperationalError) as error:
+        cause = str(getattr(error, "orig", error)).splitlines()[0]
+        raise Unavailable(f"the database is unavailable: {cause}") from error
+
+
+def _hung_up(driver: psycopg.Connection[Any]) -> bool:
+    """An idle connection has something to read only if the server ended it. Costs no round trip."""
+    if driver.closed:
+        return True
+    poller = select.poll()
+    poller.register(driver.pgconn.socket, select.POLLIN)
+    return bool(poller.poll(0))

@@ -1,0 +1,101 @@
+CREATE SEQUENCE work_ids;
+
+CREATE TYPE status AS ENUM (
+    'queued', 'pending', 'processing', 'retryable', 'completed', 'dead', 'discarded'
+);
+
+CREATE TABLE receipts (
+    id bigint PRIMARY KEY,
+    accepted_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    version integer NOT NULL,
+    message_id text COLLATE "C" NOT NULL,
+    source text COLLATE "C" NOT NULL,
+    consumer text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    type text COLLATE "C" NOT NULL,
+    key text COLLATE "C",
+    fingerprint bytea NOT NULL,
+    headers text,
+    payload text,
+    CONSTRAINT receipts_identity UNIQUE (message_id, source, consumer, tenant)
+);
+
+CREATE TABLE quarantine (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    origin text NOT NULL,
+    tenant text COLLATE "C",
+    code text NOT NULL,
+    error text NOT NULL,
+    digest bytea NOT NULL UNIQUE,
+    body bytea NOT NULL
+);
+
+CREATE TABLE work (
+    id bigint PRIMARY KEY,
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    due_at timestamptz,
+    waiting_since timestamptz,
+    status status NOT NULL,
+    attempts integer NOT NULL DEFAULT 0,
+    size integer NOT NULL,
+    claim uuid,
+    alone boolean NOT NULL DEFAULT false,
+    holds_key boolean NOT NULL DEFAULT false,
+    lane text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    key text COLLATE "C",
+    error_class text,
+    error text
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
+
+CREATE INDEX work_ready ON work (lane, tenant, id)
+    WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone;
+CREATE INDEX work_ready_alone ON work (lane, id)
+    WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND alone;
+CREATE INDEX work_scheduled ON work (lane, due_at)
+    WHERE status IN ('pending', 'retryable') AND due_at IS NOT NULL;
+CREATE INDEX work_queued ON work (lane, tenant, key, id) WHERE status = 'queued';
+CREATE INDEX work_key_holders ON work (lane, tenant, key) WHERE holds_key;
+
+CREATE TABLE key_hints (
+    lane text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    key text COLLATE "C" NOT NULL,
+    PRIMARY KEY (lane, tenant, id)
+);
+
+CREATE TABLE lanes (
+    lane text COLLATE "C" PRIMARY KEY,
+    last_tenant text COLLATE "C" NOT NULL DEFAULT ''
+);
+
+CREATE TABLE claims (
+    token uuid PRIMARY KEY,
+    claimed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    expires_at timestamptz NOT NULL,
+    last_chance boolean NOT NULL DEFAULT false,
+    lane text COLLATE "C" NOT NULL,
+    ids bigint[] NOT NULL
+);
+
+CREATE TABLE outcomes (
+    id bigint PRIMARY KEY,
+    finished_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    status status NOT NULL,
+    attempts integer NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL
+);
+
+CREATE TABLE failures (
+    work_id bigint NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    attempt integer NOT NULL,
+    error_class text NOT NULL,
+    error text NOT NULL,
+    traceback text NOT NULL,
+    PRIMARY KEY (work_id, id)
+);

@@ -1,0 +1,126 @@
+-- The tables as they stand, for reading. A test proves that the migrations add up to this file.
+-- The functions that work on them are in functions/.
+--
+-- Names sort in "C" order, which is fast and doesn't change with the operating system's locales.
+-- The tenant '' means none: a real name is never empty.
+
+-- The versions that have been applied.
+CREATE TABLE migrations (
+    version integer PRIMARY KEY,
+    applied_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+
+-- One id names a message in receipts, work, outcomes and failures. Keys run in its order.
+CREATE SEQUENCE work_ids;
+
+CREATE TYPE status AS ENUM (
+    'queued', 'pending', 'processing', 'retryable', 'completed', 'dead', 'discarded'
+);
+
+---------------------------------------------------------------------------------------- the inbox
+
+-- Every message ever accepted. Workers never write here, so a duplicate never waits for one.
+CREATE TABLE receipts (
+    id bigint PRIMARY KEY,
+    accepted_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    version integer NOT NULL,
+    message_id text COLLATE "C" NOT NULL,
+    source text COLLATE "C" NOT NULL,
+    consumer text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    type text COLLATE "C" NOT NULL,
+    key text COLLATE "C",
+    fingerprint bytea NOT NULL,  -- a version byte, then SHA-256 of type, version and payload
+    headers text,                -- a JSON object
+    payload text,                -- the JSON document as sent: jsonb would refuse \u0000
+    CONSTRAINT receipts_identity UNIQUE (message_id, source, consumer, tenant)
+);
+
+-- What couldn't be accepted and had no caller to tell.
+CREATE TABLE quarantine (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    origin text NOT NULL,
+    tenant text COLLATE "C",      -- NULL if the body is too broken to tell
+    code text NOT NULL,
+    error text NOT NULL,
+    digest bytea NOT NULL UNIQUE, -- of origin and body, so that a redelivery adds nothing
+    body bytea NOT NULL
+);
+
+------------------------------------------------------------------------------------ the lifecycle
+
+-- Unfinished work only, so that a claim costs the same however many receipts there are.
+CREATE TABLE work (
+    id bigint PRIMARY KEY,
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    due_at timestamptz,                       -- NULL once it is due
+    waiting_since timestamptz,                -- the start of a wait that costs no attempts
+    status status NOT NULL,
+    attempts integer NOT NULL DEFAULT 0,
+    size integer NOT NULL,                    -- the payload's bytes, which bound a claim
+    claim uuid,
+    alone boolean NOT NULL DEFAULT false,     -- its next claim takes nothing else
+    holds_key boolean NOT NULL DEFAULT false, -- the key's queued work must wait for this row
+    lane text COLLATE "C" NOT NULL,           -- 'inbox:' and the consumer
+    tenant text COLLATE "C" NOT NULL,
+    key text COLLATE "C",
+    error_class text,                         -- why it waits or is dead, in short
+    error text
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
+
+CREATE INDEX work_ready ON work (lane, tenant, id)
+    WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone;
+CREATE INDEX work_ready_alone ON work (lane, id)
+    WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND alone;
+CREATE INDEX work_scheduled ON work (lane, due_at)
+    WHERE status IN ('pending', 'retryable') AND due_at IS NOT NULL;
+CREATE INDEX work_queued ON work (lane, tenant, key, id) WHERE status = 'queued';
+CREATE INDEX work_key_holders ON work (lane, tenant, key) WHERE holds_key;
+
+-- "This key may need a new head." A key can have many hints, so writing one never waits.
+CREATE TABLE key_hints (
+    lane text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    key text COLLATE "C" NOT NULL,
+    PRIMARY KEY (lane, tenant, id)
+);
+
+-- Whose turn it is. The claim that holds a row's lock promotes keys and moves the turn on.
+CREATE TABLE lanes (
+    lane text COLLATE "C" PRIMARY KEY,
+    last_tenant text COLLATE "C" NOT NULL DEFAULT ''
+);
+
+-- Leases have their own table, so that a heartbeat never waits for a handler's transaction.
+CREATE TABLE claims (
+    token uuid PRIMARY KEY,
+    claimed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    expires_at timestamptz NOT NULL,
+    last_chance boolean NOT NULL DEFAULT false, -- alone and on its last attempt: a crash kills it
+    lane text COLLATE "C" NOT NULL,
+    ids bigint[] NOT NULL                       -- in the order that they run
+);
+
+-- Finished work: completed or discarded.
+CREATE TABLE outcomes (
+    id bigint PRIMARY KEY,
+    finished_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    status status NOT NULL,
+    attempts integer NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL
+);
+
+-- Each failed attempt.
+CREATE TABLE failures (
+    work_id bigint NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    attempt integer NOT NULL,
+    error_class text NOT NULL,
+    error text NOT NULL,
+    traceback text NOT NULL,
+    PRIMARY KEY (work_id, id)
+);

@@ -1,0 +1,53 @@
+"""Bounds the wait for a database that has gone silent, which no server-side time-out can do."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+_INTERVAL = 0.25
+_IDLE_ROUNDS = 20
+
+_Alarm = Callable[[], None]
+
+
+class Watchdog:
+    """Calls each alarm that is still set at its deadline. Its thread ends when there are none."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._deadlines: dict[_Alarm, float] = {}
+        self._thread: threading.Thread | None = None
+
+    def set(self, alarm: _Alarm, seconds: float) -> None:
+        with self._lock:
+            self._deadlines[alarm] = time.monotonic() + seconds
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._watch, name="inbox-watchdog")
+                self._thread.daemon = True
+                self._thread.start()
+
+    def clear(self, alarm: _Alarm) -> None:
+        with self._lock:
+            self._deadlines.pop(alarm, None)
+
+    def _watch(self) -> None:
+        idle = 0
+        while True:
+            time.sleep(_INTERVAL)
+            with self._lock:
+                idle = 0 if self._deadlines else idle + 1
+                if idle == _IDLE_ROUNDS:
+                    self._thread = None
+                    return
+                now = time.monotonic()
+                for alarm in [it for it, deadline in self._deadlines.items() if deadline <= now]:
+                    del self._deadlines[alarm]
+                    alarm()
+
+
+watchdog = Watchdog()

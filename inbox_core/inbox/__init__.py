@@ -1,0 +1,1 @@
+"""Accepting messages, and handling them exactly once."""

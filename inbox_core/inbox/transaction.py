@@ -1,0 +1,151 @@
+"""The transaction that a handler is given: it commits with the completion, or not at all.
+
+Three guards keep it so. SQLAlchemy gets a stand-in connection that doesn't pass on a commit. A held
+cursor raises if a COMMIT gets through as SQL or from the driver. And any transaction that the
+driver opens after ours has ended is read-only.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, cast
+
+import sqlalchemy as sa
+from psycopg import errors
+
+from inbox_core.errors import BrokenTransaction
+from inbox_core.inbox.session import HandlerSession
+from inbox_core.lifecycle.claim import Claim
+
+# The name lets the reaper find this backend and end it.
+_BEGIN = """BEGIN READ WRITE;
+SET LOCAL application_name = 'celery-inbox {token}';
+DECLARE celery_inbox_guard CURSOR WITH HOLD FOR SELECT "{schema}".refuse_commit();"""
+_COMPLETE = """CLOSE celery_inbox_guard;
+SELECT "{schema}".complete('{token}', '{{%d}}');
+COMMIT;"""
+
+_ENDED = "the handler {} its transaction, so none of its writes are kept"
+
+
+class Transactions:
+    """A claim's transactions. Each begins in the round trip that commits the one before."""
+
+    def __init__(self, claim: Claim, sessions: Callable[[sa.Connection], HandlerSession]) -> None:
+        self.link = claim.link
+        self.engine = claim.db.engine
+        self.sessions = sessions
+        names = {"token": claim.token, "schema": claim.db.schema}
+        self._begin = _BEGIN.format_map(names).encode()
+        self._complete = _COMPLETE.format_map(names).encode()
+
+    def begin(self) -> None:
+        if self.link.idle:
+            driver = self.link.driver
+            driver.autocommit, driver.read_only = False, True
+            self.link.send(self._begin)
+
+    def complete(self, id: int, then_begin: bool) -> None:
+        try:
+            self.link.send(self._complete % id + (self._begin if then_begin else b""))
+        except errors.InFailedSqlTransaction:
+            raise BrokenTransaction(
+                "the handler swallowed a database error, which aborted its transaction:"
+                " wrap a statement that may fail in begin_nested()"
+            ) from None
+        except errors.InvalidCursorName:
+            raise BrokenTransaction(_ENDED.format("ended")) from None
+
+
+class HandlerTransaction:
+    """One attempt's Connection and Session, each made only if the handler asks for it."""
+
+    def __init__(self, transactions: Transactions) -> None:
+        self._transactions = transactions
+        self._stand_in = _StandIn(transactions.link.pooled)
+        self._session: HandlerSession | None = None
+        transactions.begin()
+
+    @cached_property
+    def connection(self) -> sa.Connection:
+        # A Connection that reconnected by itself would write outside the transaction.
+        pooled = cast(sa.PoolProxiedConnection, self._stand_in)
+        connection = sa.Connection(self._transactions.engine, pooled, _allow_revalidate=False)
+        connection.begin()
+        return connection
+
+    @property
+    def session(self) -> HandlerSession:
+        if self._session is None:
+            self._session = self._transactions.sessions(self.connection)
+        return self._session
+
+    def complete(self, id: int, then_begin: bool) -> None:
+        """Commit through SQLAlchemy, so that the application's listeners see the real commit."""
+        self._stand_in.check()
+        if self._session is not None and self._session.dispatch.after_commit:
+            then_begin = False  # Listeners mustn't run inside the next message's transaction.
+        self._stand_in.on_commit = lambda: self._transactions.complete(id, then_begin)
+        if self._session is not None:
+            self._session.really_commit()
+        elif "connection" in vars(self):
+            self.connection.commit()
+        else:
+            self._stand_in.commit()
+        if not self.committed:
+            raise BrokenTransaction(_ENDED.format("ended"))
+
+    @property
+    def committed(self) -> bool:
+        return self._stand_in.committed
+
+    def close(self) -> None:
+        """Make what the handler was given useless, in case it has kept it."""
+        try:
+            if self._session is not None:
+                if not self.committed:
+                    self._session.rollback()
+                self._session.really_close()
+        finally:
+            self._stand_in.close()
+
+
+class _StandIn:
+    """What SQLAlchemy takes for its pooled connection."""
+
+    def __init__(self, pooled: sa.PoolProxiedConnection) -> None:
+        self._pooled = pooled
+        self._ended_by: str | None = None
+        self.on_commit: Callable[[], None] | None = None
+        self.committed = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pooled, name)
+
+    def check(self) -> None:
+        if self.committed:
+            raise BrokenTransaction("the handler's transaction is over")
+        if self._ended_by is not None:
+            raise BrokenTransaction(_ENDED.format(self._ended_by))
+
+    def cursor(self, *args: Any, **kwargs: Any) -> Any:
+        self.check()
+        return self._pooled.cursor(*args, **kwargs)
+
+    def commit(self) -> None:
+        if self.on_commit is None:
+            self._end("tried to commit")
+        self.check()
+        assert self.on_commit is not None
+        self.on_commit()
+        self.committed = True
+
+    def rollback(self) -> None:
+        self._end("rolled back")
+
+    def close(self, transaction_reset: bool = False) -> None:
+        self._end("closed")
+
+    _close_special = detach = close
+
+    def _end(self, how: str) -> None:
+        self._ended_by = self._ended_by or how

@@ -1,0 +1,91 @@
+"""A drain: claims and works through what is due in some lanes, until told to stop."""
+
+import time
+import uuid
+from collections.abc import Callable, Sequence
+
+from inbox_core.db.database import Database
+from inbox_core.db.executor import Statement
+from inbox_core.db.link import Link
+from inbox_core.lifecycle.claim import Claim
+from inbox_core.lifecycle.lane import CLAIM_SECONDS, Lane, due_in
+
+MAX_CLAIM_BYTES = 8 * 1024 * 1024
+
+_CLAIM = Statement("SELECT {schema}.claim(%s, %s, %s, %s, %s)")
+
+
+class Drain:
+    """Once `enough`, it finishes its claim. Once `stopping`, it finishes only the running job."""
+
+    def __init__(
+        self,
+        db: Database,
+        lanes: Sequence[Lane],
+        *,
+        enough: Callable[[], bool] = lambda: False,
+        stopping: Callable[[], bool] = lambda: False,
+        on_error: Callable[[BaseException], None] = lambda error: None,
+    ) -> None:
+        self.db = db
+        self.claim: Claim | None = None
+        self.attempts = 0
+        self.halted = False
+        self._lanes = lanes
+        self._enough = enough
+        self._stopping = stopping
+        self._on_error = on_error
+
+    def run(self) -> None:
+        with self.db.connect() as link:
+            progress = True
+            while progress:
+                progress = False
+                for lane in self._due(link):
+                    if self.halted or self._stopping() or link.broken:
+                        return
+                    progress |= self._serve(link, lane)
+                    if self._enough() or link.broken:
+                        return
+
+    def _due(self, link: Link) -> Sequence[Lane]:
+        """Those that have waited longest come first, so that no lane starves another."""
+        if len(self._lanes) == 1:
+            return self._lanes
+        waits = due_in(link, (lane.name for lane in self._lanes))
+        due = [lane for lane in self._lanes if waits.get(lane.name) == 0]
+        return sorted(due, key=lambda lane: lane.served_at)
+
+    def _serve(self, link: Link, lane: Lane) -> bool:
+        token, asked_at = str(uuid.uuid4()), time.monotonic()
+        [(ids,)] = link.run(_CLAIM, lane.name, token, lane.lease, lane.claim_size, MAX_CLAIM_BYTES)
+        if not ids:
+            return ids is not None
+        began_at = time.monotonic()
+        claim = self.claim = Claim(
+            self.db,
+            link,
+            lane.name,
+            lane.lease,
+            token,
+            ids,
+            claimed_at=began_at,
+            carry_on=self._carry_on,
+            on_error=self._on_error,
+        )
+        claim.renewed_at = asked_at
+        try:
+            lane.work(claim)
+        finally:
+            lane.pace(claim.started, time.monotonic() - began_at)
+            self.attempts += claim.started
+            try:
+                claim.close()
+            finally:
+                self.claim = None
+        return True
+
+    def _carry_on(self, claim: Claim) -> bool:
+        if self.halted or self._stopping():
+            return False
+        return not claim.started or time.monotonic() - claim.claimed_at < 2 * CLAIM_SECONDS

@@ -1,0 +1,111 @@
+"""Watches the database for due work. See wake.sql for the other half."""
+
+import logging
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from inbox_core.db.database import Database
+from inbox_core.db.executor import Statement
+from inbox_core.db.link import Link
+from inbox_core.errors import InboxError
+from inbox_core.lifecycle.lane import Lane, due_in
+from inbox_core.lifecycle.reaper import reap
+
+logger = logging.getLogger("celery_inbox")
+
+_FASTEST_POLL = 0.004
+_SLOWEST_POLL = 0.05
+_STAY_AWAKE = 0.03
+_LONGEST_SLEEP = 1.0
+
+_LISTEN = Statement("LISTEN {schema}")
+_CLOSE_GATE = Statement("SELECT {schema}.close_gate()")
+_OPEN_GATE = Statement("SELECT {schema}.open_gate()")
+
+
+class Listener:
+    """Polls while work is about, and otherwise sleeps until it is notified.
+
+    `on_due` gets the names of the lanes with due work, and returns whether it could use more.
+    """
+
+    def __init__(
+        self, db: Database, lanes: Sequence[Lane], on_due: Callable[[list[str]], bool]
+    ) -> None:
+        self._db = db
+        self._lanes = [lane.name for lane in lanes]
+        self._on_due = on_due
+        self._stopped = threading.Event()
+        self._reaped_at = 0.0
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="inbox-listener", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        reported = None
+        while not self._stopped.is_set():
+            try:
+                with self._db.connect(reserve=True) as link:
+                    # It will hold session state, so it must never go back to a pool.
+                    link.pooled.detach()
+                    link.run(_LISTEN)
+                    reported = None
+                    self._watch(link)
+            except Exception as error:
+                if str(error) != reported:
+                    unexpected = not isinstance(error, InboxError)
+                    logger.warning("the listener will reconnect: %s", error, exc_info=unexpected)
+                reported = str(error)
+                self._stopped.wait(0.5)
+
+    def _watch(self, link: Link) -> None:
+        notified = threading.Event()
+        link.driver.add_notify_handler(lambda _: notified.set())
+        active_at = time.monotonic()
+        while not self._stopped.is_set():
+            waits = self._look(link)
+            if due := [name for name, seconds in waits.items() if seconds == 0]:
+                self._stopped.wait(_FASTEST_POLL if self._on_due(due) else _SLOWEST_POLL / 2)
+                active_at = time.monotonic()
+                continue
+            quiet_for = time.monotonic() - active_at
+            if quiet_for > _STAY_AWAKE and self._sleep(link, notified):
+                active_at = time.monotonic()
+            else:
+                # A producer's long transaction keeps us awake, so slow down.
+                self._stopped.wait(min(max(quiet_for / 10, _FASTEST_POLL), _SLOWEST_POLL))
+
+    def _sleep(self, link: Link, notified: threading.Event) -> bool:
+        """Wait for a notification or for scheduled work. False if it isn't safe to."""
+        notified.clear()
+        [(gate,)] = link.run(_CLOSE_GATE)
+        if gate == "busy":
+            return False
+        while not self._stopped.is_set():
+            # Work may have been committed in silence just before the gate closed.
+            soonest = min(self._look(link).values(), default=_LONGEST_SLEEP)
+            if soonest == 0 or notified.is_set():
+                break
+            poller = select.poll()
+            poller.register(link.driver.pgconn.socket, select.POLLIN)
+            if poller.poll(1000 * min(soonest, _LONGEST_SLEEP)):
+                break
+            if gate == "shared":  # Its holder may have died without a word.
+                [(gate,)] = link.run(_CLOSE_GATE)
+                if gate == "busy":
+                    break
+        if gate == "held":
+            link.run(_OPEN_GATE)
+        return True
+
+    def _look(self, link: Link) -> dict[str, float]:
+        # Beat's reaper needs a free slot, and all may be waiting for a frozen worker's locks.
+        if time.monotonic() - self._reaped_at >= _LONGEST_SLEEP:
+            self._reaped_at = time.monotonic()
+            reap(link)
+        return due_in(link, self._lanes)

@@ -1,0 +1,5 @@
+"""For applications' own tests."""
+
+from inbox_core.testing.draining import drain
+
+__all__ = ["drain"]

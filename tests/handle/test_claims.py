@@ -1,0 +1,93 @@
+"""What a claim takes: keys in order, tenants in turn, and nothing before its time."""
+
+import uuid
+from datetime import timedelta
+
+from inbox_core import PermanentError, Status
+from inbox_core.testing import drain
+from tests.support.effects import drain_through_errors, message, together, write, write_effect
+
+
+def claim(sql, limit, size=10**9):
+    ids = sql.one("SELECT inbox.claim('inbox:default', %s, 60, %s, %s)", uuid.uuid4(), limit, size)
+    names = dict(sql("SELECT id, message_id FROM inbox.receipts"))
+    return [names[id] for id in ids or ()]
+
+
+def test_a_key_runs_in_order_through_retries_and_across_workers(inbox, sql):
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        write(ctx)
+        assert ctx.attempt > 1 or payload % 7
+
+    inbox.accept_many(message(f"{n % 3} {n:02}", n, key=n % 3) for n in range(60))
+    together(*[lambda: drain_through_errors(inbox)] * 3)
+    drain_through_errors(inbox)
+
+    effects = sql.effects()
+    assert len(effects) == 60
+    assert sorted(effects, key=lambda name: name[0]) == sorted(effects)
+
+
+def test_a_dead_head_blocks_only_its_own_key_until_it_is_discarded(inbox, records, sql):
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        if ctx.message.id == "head":
+            raise PermanentError
+        write(ctx)
+
+    head, behind, _ = inbox.accept_many(
+        [message("head", key="k"), message("behind", key="k"), message("other", key="k", tenant=2)]
+    )
+    drain_through_errors(inbox)
+    assert (sql.effects(), records.get(behind.id).status) == (["other"], Status.QUEUED)
+
+    records.discard(head.id)
+    drain(inbox)
+    assert sql.effects() == ["other", "behind"]
+
+
+def test_tenants_take_turns_within_a_claim_and_between_claims(inbox, sql):
+    inbox.accept_many(message(f"{t}{n}", tenant=t) for t in "abc" for n in range(4))
+
+    assert claim(sql, 6) == ["a0", "b0", "c0", "a1", "b1", "c1"]
+    assert [claim(sql, 2), claim(sql, 2)] == [["a2", "b2"], ["c2", "a3"]]
+
+
+def test_a_claim_is_bounded_in_bytes_and_the_next_starts_with_those_left_out(inbox, sql):
+    inbox.accept_many(message(f"{t}{n}", "x" * 100, tenant=t) for t in "abc" for n in range(2))
+
+    assert [claim(sql, 100, size) for size in (250, 10, 10)] == [["a0", "b0"], ["c0"], ["a1"]]
+
+
+def test_a_delayed_message_waits_on_the_databases_clock(inbox, records, sql):
+    inbox.handler("thing")(write_effect)
+    receipt = inbox.accept(message(delay=timedelta(hours=1)))
+
+    record = records.get(receipt.id)
+    assert round((record.due_at - record.created_at).total_seconds()) == 3600
+    assert drain(inbox) == 0
+    sql("UPDATE inbox.work SET due_at = due_at - interval '1 hour'")
+    assert drain(inbox) == 1
+
+
+def test_after_a_lost_claim_only_the_running_message_pays_and_each_runs_alone(inbox, sql):
+    inbox.accept_many(message(name) for name in "abc")
+    claim(sql, 3)
+
+    sql.expire_leases()
+    sql("SELECT inbox.reap()")
+
+    assert sql.column("SELECT attempts FROM inbox.work ORDER BY id") == [1, 0, 0]
+    assert [claim(sql, 3) for _ in range(3)] == [["a"], ["b"], ["c"]]
+
+
+def test_a_claim_lost_to_a_database_restart_costs_no_attempt(inbox, sql):
+    inbox.accept(message())
+    claim(sql, 1)
+
+    sql("UPDATE inbox.claims SET claimed_at = pg_postmaster_start_time(), last_chance = true")
+    sql.expire_leases()
+    sql("SELECT inbox.reap()")
+
+    assert sql("SELECT status::text, attempts FROM inbox.work") == [("pending", 0)]

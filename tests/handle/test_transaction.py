@@ -1,0 +1,207 @@
+"""Whatever a handler does to its transaction, its writes and its completion stay together."""
+
+from contextlib import suppress
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, sessionmaker
+
+from inbox_core import Inbox, Status
+from inbox_core.testing import drain
+from tests.support.effects import INSERT, Effect, drain_through_errors, message, write
+
+RAW_INSERT = "INSERT INTO effects (name) VALUES ('raw')"
+
+
+def driver(ctx):
+    return ctx.connection.connection.driver_connection
+
+
+def in_failing_block(block):
+    with block:
+        raise RuntimeError
+
+
+def swallow_a_flush_error(ctx):
+    ctx.session.add_all([Effect(n=-1, name="x"), Effect(n=-1, name="y")])
+    ctx.session.flush()
+
+
+MISCHIEF = {
+    "connection.commit": lambda ctx: ctx.connection.commit(),
+    "connection.rollback": lambda ctx: ctx.connection.rollback(),
+    "connection.close": lambda ctx: ctx.connection.close(),
+    "connection.invalidate": lambda ctx: ctx.connection.invalidate(),
+    "session.rollback": lambda ctx: ctx.session.rollback(),
+    "session.invalidate": lambda ctx: ctx.session.invalidate(),
+    "session.connection.commit": lambda ctx: ctx.session.connection().commit(),
+    "session.transaction.commit": lambda ctx: ctx.session.get_transaction().commit(),
+    "failed begin block": lambda ctx: in_failing_block(ctx.session.begin()),
+    "failed session block": lambda ctx: in_failing_block(ctx.session),
+    "COMMIT": lambda ctx: ctx.connection.exec_driver_sql("COMMIT"),
+    "COMMIT AND CHAIN": lambda ctx: ctx.connection.exec_driver_sql("COMMIT AND CHAIN"),
+    "ROLLBACK": lambda ctx: ctx.connection.exec_driver_sql("ROLLBACK"),
+    "driver.commit": lambda ctx: driver(ctx).commit(),
+    "driver.rollback": lambda ctx: driver(ctx).rollback(),
+    "driver.close": lambda ctx: driver(ctx).close(),
+    "database error": lambda ctx: ctx.connection.exec_driver_sql("SELECT 1 / 0"),
+    "flush error": swallow_a_flush_error,
+}
+
+
+@pytest.mark.filterwarnings("ignore::sqlalchemy.exc.SAWarning")
+@pytest.mark.parametrize("then_write", [False, True], ids=["then return", "then write and commit"])
+@pytest.mark.parametrize("mischief", MISCHIEF)
+def test_a_handler_that_breaks_its_transaction_leaves_nothing_and_is_retried(
+    inbox, records, sql, mischief, then_write
+):
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        ctx.session.add(Effect(name=f"{ctx.message.id} {ctx.attempt}"))
+        ctx.session.flush()
+        if ctx.message.id == "bad" and ctx.attempt == 1:
+            raw = driver(ctx)
+            steps = [lambda: MISCHIEF[mischief](ctx)]
+            if then_write:
+                steps += [lambda: write(ctx), ctx.connection.rollback, lambda: write(ctx)]
+                steps += [ctx.connection.commit, lambda: raw.execute(RAW_INSERT), raw.commit]
+            for step in steps:
+                with suppress(Exception):
+                    step()
+
+    inbox.consumers["default"].claim_size = 3
+    receipts = inbox.accept_many([message("before"), message("bad"), message("after")])
+    drain_through_errors(inbox)
+
+    assert sorted(sql.effects()) == ["after 1", "bad 2", "before 1"]
+    assert [records.get(it.id).status for it in receipts] == [Status.COMPLETED] * 3
+
+
+def test_ordinary_session_habits_work_and_commit_nothing_early(inbox, sql):
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        session = ctx.session
+        session.add(Effect(name="committed"))
+        session.commit()
+        with session.begin():
+            session.add(Effect(name="in a block"))
+        with session.begin_nested():
+            session.add(Effect(name="nested"))
+        with suppress(sa.exc.DataError), session.begin_nested():
+            session.add(Effect(name="undone"))
+            session.execute(sa.text("SELECT 1 / 0"))
+        with suppress(sa.exc.DataError), ctx.connection.begin_nested():
+            ctx.connection.execute(sa.text("SELECT 1 / 0"))
+        with session:
+            session.add(Effect(name="before close"))
+        session.add(Effect(name="never flushed"))
+        assert sql.effects() == []
+        if ctx.attempt == 1:
+            raise RuntimeError("try again")
+
+    inbox.accept(message())
+    with pytest.raises(RuntimeError, match="try again"):
+        drain(inbox)
+    drain(inbox)
+
+    assert sql.effects() == ["committed", "in a block", "nested", "before close", "never flushed"]
+
+
+@pytest.mark.parametrize("through", ["connection", "session"])
+def test_a_deferred_constraint_that_fails_at_commit_is_an_ordinary_failure(
+    inbox, records, sql, through
+):
+    sql("ALTER TABLE effects ADD UNIQUE (name) DEFERRABLE INITIALLY DEFERRED")
+
+    @inbox.handler("thing", max_attempts=2)
+    def handle(payload, ctx):
+        for name in payload:
+            getattr(ctx, through).execute(INSERT, {"name": name})
+
+    inbox.consumers["default"].claim_size = 2
+    bad, _ = inbox.accept_many([message("bad", ["a", "a"]), message("good", ["b"])])
+    drain_through_errors(inbox)
+
+    record = records.get(bad.id)
+    assert (record.status, record.attempts) == (Status.DEAD, 2)
+    assert "violates unique constraint" in record.error
+    assert sql.effects() == ["b"]
+
+
+def test_what_a_handler_keeps_cannot_write_into_a_later_transaction(inbox, sql):
+    kept, refused = [], []
+
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        for old in kept:
+            with pytest.raises(sa.exc.SQLAlchemyError) as raised:
+                old.execute(INSERT, {"name": "stale"})
+            refused.append(raised.value)
+        kept.extend([ctx.connection, ctx.session])
+        write(ctx)
+
+    inbox.consumers["default"].claim_size = 2
+    inbox.accept_many([message("first"), message("second")])
+    drain(inbox)
+
+    assert (sql.effects(), len(refused)) == (["first", "second"], 2)
+
+
+def test_the_applications_listeners_fire_around_the_real_commit(db, sql):
+    maker, seen = sessionmaker(db.engine), []
+    inbox = Inbox(db, session=maker, retry_base=0)
+    sa.event.listen(maker, "before_commit", lambda it: it.add(Effect(name="audit")))
+    sa.event.listen(maker, "after_commit", lambda it: seen.append(sql.effects()))
+    sa.event.listen(maker, "after_commit", lambda it: 1 / 0)
+    sa.event.listen(maker, "after_rollback", lambda it: seen.append("rolled back"))
+
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        ctx.session.add(Effect(name="order"))
+        ctx.session.commit()
+        assert ctx.attempt == 2
+
+    receipt = inbox.accept(message())
+    drain_through_errors(inbox)
+
+    assert seen == ["rolled back", ["order", "audit"]]
+    assert inbox.admin.untenanted().get(receipt.id).status == Status.COMPLETED
+
+
+def test_an_engines_begin_listener_runs_for_every_message(inbox, db):
+    seen = []
+    sa.event.listen(db.engine, "begin", lambda it: it.exec_driver_sql("SET LOCAL app.mark = 'on'"))
+    inbox.handler("thing")(lambda _, ctx: seen.append(ctx.session.scalar(sa.text("SHOW app.mark"))))
+
+    inbox.accept_many(message(n) for n in range(6))
+    drain(inbox)
+
+    assert seen == ["on"] * 6
+
+
+def test_a_session_that_picks_its_own_engine_still_joins_the_transaction(db, sql):
+    class Routing(Session):
+        def get_bind(self, *args, **kwargs):
+            return db.engine
+
+    inbox = Inbox(db, session=sessionmaker(class_=Routing), retry_base=0)
+
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        ctx.session.add(Effect(name=f"attempt {ctx.attempt}"))
+        ctx.session.commit()
+        assert ctx.attempt == 2
+
+    inbox.accept(message())
+    drain_through_errors(inbox)
+
+    assert sql.effects() == ["attempt 2"]
+
+
+def test_a_session_bound_to_another_database_fails_loudly(db, new_database):
+    inbox = Inbox(db, session=sessionmaker(binds={Effect: Inbox(new_database()).db.engine}))
+    inbox.handler("thing")(lambda _, ctx: ctx.session.add(Effect(name="elsewhere")))
+    inbox.accept(message())
+
+    with pytest.raises(Exception, match="another database"):
+        drain(inbox)
