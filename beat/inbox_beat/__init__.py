@@ -1,0 +1,1 @@
+"""Beat's schedule and its thin tasks: the safety net under the workers' own wake-ups."""

@@ -1,0 +1,33 @@
+"""Our tasks stay out of Flower, the result backend and the log, whatever the app's defaults."""
+
+import logging
+from typing import Any
+
+# Every option that the application's configuration or base class could otherwise set for us.
+QUIET_TASK: dict[str, Any] = {
+    "acks_late": False,
+    "autoretry_for": (),
+    "ignore_result": True,
+    "rate_limit": 0,
+    "send_events": False,
+    "shared": False,
+    "store_errors_even_if_ignored": False,
+    "track_started": False,
+}
+
+_names: set[str] = set()
+
+
+def keep_out_of_log(task: str) -> None:
+    """Drop the task's "received" and "succeeded" lines, and the debug line with its arguments."""
+    _names.add(task)
+    for logger in "celery.app.trace", "celery.pool", "celery.worker.strategy":
+        logging.getLogger(logger).addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    if record.levelno > logging.INFO:
+        return True
+    if isinstance(record.args, dict):
+        return record.args.get("name") not in _names
+    return not any(f"('{name}'," in str(record.args) for name in _names)

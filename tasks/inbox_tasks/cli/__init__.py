@@ -1,0 +1,1 @@
+"""The command lines: `celery -A app inbox` and `celery-inbox`."""

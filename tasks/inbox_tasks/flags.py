@@ -1,0 +1,26 @@
+"""What a worker's main process tells its pool, through memory that forked children share."""
+
+import mmap
+import time
+
+_STOPPING, _CROWDED_AT = range(2)
+_CROWDED_FOR = 2.0
+
+
+class Flags:
+    def __init__(self) -> None:
+        self._cells = memoryview(mmap.mmap(-1, 16)).cast("d")
+
+    def stop(self) -> None:
+        self._cells[_STOPPING] = 1.0
+
+    def stopping(self) -> bool:
+        """Whether a shutdown has begun. Celery doesn't tell pool children."""
+        return self._cells[_STOPPING] != 0
+
+    def note_other_task(self) -> None:
+        self._cells[_CROWDED_AT] = time.monotonic()
+
+    def crowded(self) -> bool:
+        """Whether other tasks have been arriving, and may be waiting for a slot."""
+        return time.monotonic() - self._cells[_CROWDED_AT] < _CROWDED_FOR
