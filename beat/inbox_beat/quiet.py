@@ -30,4 +30,5 @@ def _is_news(record: logging.LogRecord) -> bool:
         return True
     if isinstance(record.args, dict):
         return record.args.get("name") not in _names
-    return not any(f"('{name}'," in str(record.args) for name in _names)
+    line = record.getMessage()
+    return not any(f"(args:('{name}'," in line for name in _names)

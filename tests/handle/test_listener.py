@@ -1,0 +1,98 @@
+"""Whatever makes work runnable wakes a sleeping listener, with no polling to hide behind."""
+
+import threading
+
+import psycopg
+import pytest
+
+from inbox_core import PermanentError
+from inbox_core.lifecycle import listener
+from inbox_tasks.demo.servers import wait_until
+from tests.support.effects import drain_through_errors, message
+from tests.support.waking import asleep
+
+
+@pytest.fixture
+def listen(inbox, sql, monkeypatch):
+    monkeypatch.setattr(listener, "_LONGEST_SLEEP", 600)
+    started = []
+
+    @inbox.handler("thing", consumer="other")
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        raise PermanentError
+
+    def listen(consumer="default"):
+        woken = threading.Event()
+        lanes = [inbox.consumers[consumer]]
+        started.append(listener.Listener(inbox.db, lanes, lambda _: woken.set()))
+        started[-1].start()
+        wait_until(lambda: asleep(sql), "the listener to sleep")
+        assert not woken.is_set()
+        return woken
+
+    yield listen
+    for each in started:
+        each.stop()
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "k"}, {"delay": 0.2}])
+def test_accept_wakes(inbox, listen, options):
+    woken = listen()
+
+    inbox.accept(message(**options))
+
+    assert woken.wait(10)
+
+
+@pytest.mark.parametrize("change", ["requeue", "discard"])
+def test_requeue_and_a_freed_key_wake(inbox, records, listen, change):
+    head, _ = inbox.accept_many([message("head", key="k"), message("behind", key="k")])
+    drain_through_errors(inbox)
+    woken = listen()
+
+    getattr(records, change)(head.id)
+
+    assert woken.wait(10)
+
+
+def test_the_reaper_wakes(inbox, sql, listen):
+    inbox.accept(message())
+    sql("SELECT inbox.claim('inbox:default', gen_random_uuid(), 600, 1, 100)")
+    woken = listen()
+
+    sql.expire_leases()
+    sql("SELECT inbox.reap()")
+
+    assert woken.wait(10)
+
+
+def test_a_silent_transaction_that_commits_late_is_not_missed(inbox, url, sql, listen):
+    woken = threading.Event()
+    watcher = listener.Listener(inbox.db, [inbox.consumers["default"]], lambda _: woken.set())
+    with psycopg.connect(url) as tx:
+        inbox.accept(message(), tx)
+        watcher.start()
+        tried = "pg_stat_activity WHERE query LIKE 'SELECT \"inbox\".close_gate%'"
+        wait_until(lambda: sql.count(tried), "the listener to try to sleep")
+
+    assert woken.wait(10)
+    watcher.stop()
+
+
+def test_a_second_listener_wakes_too(inbox, sql, listen):
+    listen("other")
+    woken = listen()
+
+    inbox.accept(message())
+
+    assert woken.wait(10)
+
+
+def test_producers_stay_silent_while_nobody_sleeps(inbox, sql, url):
+    sql("LISTEN inbox")
+
+    inbox.accept(message())
+    sql("NOTIFY inbox, 'the only one'")
+
+    assert [it.payload for it in sql.connection.notifies(timeout=0)] == ["the only one"]

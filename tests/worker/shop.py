@@ -1,0 +1,150 @@
+"""The application that the workers under test run. A test sets it up through the environment."""
+
+import json
+import os
+import re
+import signal
+import time
+from decimal import Decimal
+
+import psycopg
+import sqlalchemy as sa
+import time_machine
+from celery import Celery, signals
+
+from inbox_core import Inbox, PermanentError
+from inbox_core.inbox.consumer import Consumer
+from inbox_core.lifecycle.listener import Listener
+from inbox_tasks import install
+from tests.support.effects import write
+from tests.support.payloads import ORDER, Order
+
+SETUP = json.loads(os.environ["SHOP"])
+
+app = Celery("shop")
+database = SETUP["database"]
+if "pool_size" in SETUP:
+    database = database.replace("postgresql:", "postgresql+psycopg:")
+    database = sa.create_engine(database, pool_size=SETUP["pool_size"], max_overflow=0)
+inbox = Inbox(database, **SETUP.get("inbox", {}))
+tasks = install(app, inbox, **SETUP["install"])
+assert "inbox.reap" in app.conf.beat_schedule  # Reading it makes the next line replace it.
+app.conf.update(SETUP["celery"])
+
+
+def mark(name):
+    """Commits at once, outside any handler's transaction."""
+    with psycopg.connect(SETUP["direct_database"], autocommit=True) as connection:
+        connection.execute("INSERT INTO marks VALUES (%s, %s)", [name, os.getpid()])
+
+
+def pause(name):
+    """Waits until the test has marked "go"."""
+    mark(name)
+    with psycopg.connect(SETUP["direct_database"], autocommit=True) as connection:
+        while not connection.execute("SELECT FROM marks WHERE name = 'go'").rowcount:
+            time.sleep(0.02)
+
+
+# Lets a test strike at moments that no handler can reach.
+if SETUP.get("pause") == "claimed":
+    work = Consumer.work
+    Consumer.work = lambda *args: (pause("claimed"), work(*args))
+if SETUP.get("pause") == "accepted":
+    signals.task_postrun.connect(
+        lambda task, **_: task.name == "inbox.accept" and pause("accepted"), weak=False
+    )
+if SETUP.get("deaf"):
+    Listener.start = lambda self: None
+if SETUP.get("clock_offset"):
+    time_machine.travel(time.time() + SETUP["clock_offset"], tick=True).start()
+
+
+@inbox.handler("thing")
+def plain(payload, ctx):
+    write(ctx)
+
+
+@inbox.handler("pauses")
+def pauses(payload, ctx):
+    write(ctx)
+    pause(ctx.message.id)
+
+
+@inbox.handler("takes")
+def takes(seconds, ctx):
+    ctx.connection.execute(sa.text("SELECT pg_sleep(:seconds)"), {"seconds": seconds})
+    write(ctx)
+
+
+@inbox.handler("borrows")
+def borrows_a_second_connection(seconds, ctx):
+    with inbox.db.engine.connect() as second:
+        second.execute(sa.text("SELECT pg_sleep(:seconds)"), {"seconds": seconds})
+    write(ctx)
+
+
+@inbox.handler("flaky")
+def flaky(payload, ctx):
+    write(ctx)
+    if ctx.attempt == 1:
+        ctx.connection.execute(
+            sa.text("SELECT CAST(CAST(:text AS text) AS int)"), {"text": payload}
+        )
+
+
+@inbox.handler("poison")
+def poison(payload, ctx):
+    raise PermanentError("no")
+
+
+@inbox.handler("crashes")
+def crashes(payload, ctx):
+    write(ctx)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@inbox.handler("hangs", timeout=1, max_attempts=1)
+def hangs(how, ctx):
+    write(ctx)
+    mark("hanging")
+    if how == "holding the GIL":
+        re.match("(a+)+$", "a" * 80 + "b")
+    time.sleep(600)
+
+
+@inbox.handler("echo")
+def echo(payload, ctx):
+    write(ctx, f"{ctx.message.id} {payload!r}")
+
+
+@inbox.handler("decimal")
+def decimal(amount: Decimal, ctx):
+    write(ctx, f"{ctx.message.id} {amount}")
+
+
+@inbox.handler("model")
+def model(order: Order, ctx):
+    write(ctx, f"{ctx.message.id} {order == ORDER}")
+
+
+@inbox.handler("backend")
+def backend(payload, ctx):
+    write(ctx, f"{os.getpid()} {ctx.connection.scalar(sa.text('SELECT pg_backend_pid()'))}")
+    pause("backend")
+
+
+@inbox.handler("thing", consumer="billing")
+def billing(payload, ctx):
+    write(ctx, f"{ctx.message.id} by {SETUP['name']}")
+
+
+for lane in inbox.consumers.values():
+    lane.claim_size = SETUP.get("claim_size", 1)
+
+
+@app.task(name="chore")
+def chore(name=None):
+    if name:
+        mark(name)
+    time.sleep(0.002)

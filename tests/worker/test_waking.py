@@ -1,0 +1,85 @@
+"""Work starts because something woke it, and beat catches whatever was missed."""
+
+import pytest
+
+from inbox_beat.bell import MOST_TICKS
+from inbox_core import Status
+from inbox_tasks.demo.servers import wait_until
+from tests.support.effects import message
+from tests.support.waking import asleep
+
+
+@pytest.mark.parametrize("broker", ["valkey", "rabbitmq"])
+@pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])
+def test_every_pool_and_broker_handles_retries_and_buries_without_beat(shop, inbox, records, pool):
+    shop.worker(pool=pool, inbox={"retry_base": 0.1})
+    batch = [message("flaky", "x", "flaky"), message("poison", type="poison")]
+
+    _, poison, _ = inbox.accept_many([*batch, message("later", delay=0.2)])
+    shop.tasks.accept.delay(message("by broker"))
+
+    assert shop.settled(4) == ["by broker", "flaky", "later"]
+    assert records.get(poison.id).status == Status.DEAD
+
+
+def test_the_listener_comes_back_after_losing_its_connection(shop, inbox, sql, proxy):
+    shop.worker(database=proxy.url)
+    wait_until(lambda: asleep(sql), "the listener to sleep")
+
+    proxy.go_away()
+    inbox.accept(message())
+    proxy.come_back()
+
+    assert shop.settled(1) == ["m"]
+
+
+@pytest.mark.parametrize("broker", ["valkey", "rabbitmq"])
+def test_accept_needs_no_broker_and_the_work_runs_when_it_returns(shop, inbox, sql, broker_proxy):
+    settings = {"broker_url": broker_proxy.url}
+    worker, _ = shop.worker(celery=settings), shop.beat(celery=settings)
+    inbox.accept(message("before"))
+    shop.settled(1)
+    broker_proxy.go_away()
+
+    inbox.accept(message("during"))
+    worker.assert_log_exists("due work waits for the broker")
+    broker_proxy.come_back()
+
+    assert shop.settled(2) == ["before", "during"]
+
+
+def test_with_every_wake_up_lost_two_beats_with_wrong_clocks_get_all_work_done(shop, inbox, sql):
+    inbox.accept_many([message("killed", type="pauses"), message("flaky", "x", "flaky")])
+    inbox.accept_many([message("late", delay=2), message("tomorrow", delay=1800)])
+    doomed = shop.worker(slots=1, inbox={"lease": 1})
+    shop.wait_for_mark("killed")
+    doomed.kill()
+    shop.go()
+
+    shop.worker(deaf=True, clock_offset=3600, inbox={"retry_base": 0.1})
+    shop.beat(clock_offset=-3600)
+    shop.beat(clock_offset=-3600, celery={"beat_schedule": {}})
+
+    assert shop.settled(3) == ["flaky", "killed", "late"]
+    assert sql.one("SELECT max(attempts) FROM inbox.outcomes") == 2
+
+
+def test_a_beat_schedule_set_after_install_keeps_our_ticks(shop, inbox):
+    own = {"chore": {"task": "chore", "schedule": 0.5, "args": ["scheduled"]}}
+    inbox.accept(message())
+
+    shop.beat(celery={"beat_schedule": own})
+    shop.worker(deaf=True)
+
+    assert shop.settled(1) == ["m"]
+    assert shop.wait_for_mark("scheduled")
+
+
+@pytest.mark.parametrize("broker", ["valkey", "rabbitmq"])
+def test_ticks_do_not_pile_up_while_workers_are_down(shop):
+    fast = {name: {"task": name, "schedule": 0.02} for name in ("inbox.reap", "inbox.sweep")}
+
+    beat = shop.beat(celery={"beat_schedule": fast})
+    wait_until(lambda: beat.logs().count("Sending due task") > 40, "forty ticks")
+
+    assert MOST_TICKS <= shop.waiting_in(shop.queue) <= MOST_TICKS + 1
