@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 
 import psycopg
 import sqlalchemy as sa
-from psycopg import errors, generators
+from psycopg import errors
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 
@@ -68,14 +68,16 @@ class Link:
             watchdog.clear(self.cut)
 
     def send(self, script: bytes) -> None:
-        """Run several statements in one round trip, below psycopg's handling of transactions."""
-        pgconn = self.driver.pgconn
+        """Run several statements in one round trip, below psycopg's handling of transactions.
+
+        Only `cut` ends the wait, so the caller must be under a time-out.
+        """
         with self.driver.lock:
-            pgconn.send_query(script)
-            results = self.driver.wait(generators.execute(pgconn))
-        for result in results:
-            if result.status == ExecStatus.FATAL_ERROR:
-                raise errors.error_from_result(result)
+            result = self.driver.pgconn.exec_(script)
+        if result.status == ExecStatus.FATAL_ERROR:
+            if self.driver.closed:
+                raise psycopg.OperationalError(result.get_error_message())
+            raise errors.error_from_result(result)
 
     def rollback(self) -> None:
         """End any open transaction, if need be by cutting the connection."""

@@ -21,7 +21,7 @@ _BEGIN = """BEGIN READ WRITE;
 SET LOCAL application_name = 'celery-inbox {token}';
 DECLARE celery_inbox_guard CURSOR WITH HOLD FOR SELECT "{schema}".refuse_commit();"""
 _COMPLETE = """CLOSE celery_inbox_guard;
-SELECT "{schema}".complete('{token}', '{{%d}}');
+CALL "{schema}".finish('{token}', '{{%d}}', 'completed');
 COMMIT;"""
 
 _ENDED = "the handler {} its transaction, so none of its writes are kept"

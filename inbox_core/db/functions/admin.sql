@@ -14,9 +14,13 @@ BEGIN
     RETURN true;
 END $$;
 
--- A row that is being processed has a claim, so `finish` leaves it alone.
 CREATE OR REPLACE FUNCTION discard(_id bigint) RETURNS boolean
 LANGUAGE plpgsql PINNED AS $$
 BEGIN
-    RETURN finish(ARRAY[_id], NULL, 'discarded') = 1;
+    PERFORM FROM work WHERE id = _id AND claim IS NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    CALL finish(NULL, ARRAY[_id], 'discarded');
+    RETURN true;
 END $$;

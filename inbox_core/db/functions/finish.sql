@@ -1,37 +1,28 @@
 -- The ends of an attempt. Each is fenced by the claim's token and the database's clock.
 
--- Move rows from work to outcomes, and free their keys. Returns how many moved.
-CREATE OR REPLACE FUNCTION finish(_ids bigint[], _token uuid, _status status) RETURNS integer
-LANGUAGE plpgsql AS $$
+-- Move rows from work to outcomes, and free their keys. With a token this is the last statement of
+-- a handler's transaction, and raising takes the handler's writes with it.
+--
+-- It runs once for every message, so it is a procedure, which needs no plan for its call, and it
+-- spells out the schema, since setting the search path would cost as much as its own work.
+CREATE OR REPLACE PROCEDURE finish(_token uuid, _ids bigint[], _status status)
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     _moved integer;
-    _freed work[];
 BEGIN
     WITH gone AS (
-        DELETE FROM work WHERE id = ANY (_ids) AND claim IS NOT DISTINCT FROM _token
-        RETURNING id, attempts, lane, tenant, CASE WHEN key IS NOT NULL THEN work END AS keyed
-    ), noted AS (
-        INSERT INTO outcomes (id, status, attempts, lane, tenant)
-        SELECT id, _status, attempts, lane, tenant FROM gone
+        DELETE FROM @schema@.work
+        WHERE id = ANY (_ids) AND claim IS NOT DISTINCT FROM _token AND (_token IS NULL OR EXISTS (
+            SELECT FROM @schema@.claims WHERE token = _token AND expires_at > clock_timestamp()
+        ))
+        RETURNING id, attempts, lane, tenant, key
     )
-    SELECT count(*), array_agg(keyed) FILTER (WHERE (keyed).id IS NOT NULL)
-    INTO _moved, _freed FROM gone;
+    INSERT INTO @schema@.outcomes (id, status, attempts, lane, tenant)
+    SELECT id, _status, attempts, lane, tenant FROM gone
+    WHERE key IS NULL OR @schema@.hint(lane, tenant, key);
 
-    IF _freed IS NOT NULL THEN
-        INSERT INTO key_hints (lane, tenant, key)
-        SELECT DISTINCT lane, tenant, key FROM unnest(_freed);
-        PERFORM wake();
-    END IF;
-    RETURN _moved;
-END $$;
-
--- The last statement of a handler's transaction. Raising takes the handler's writes with it.
-CREATE OR REPLACE FUNCTION complete(_token uuid, _ids bigint[]) RETURNS void
-LANGUAGE plpgsql PINNED AS $$
-BEGIN
-    IF finish(_ids, _token, 'completed') <> cardinality(_ids) OR NOT EXISTS (
-        SELECT FROM claims WHERE token = _token AND expires_at > clock_timestamp()
-    ) THEN
+    GET DIAGNOSTICS _moved = ROW_COUNT;
+    IF _moved <> cardinality(_ids) THEN
         RAISE 'the lease was lost, so nothing is committed';
     END IF;
 END $$;

@@ -3,6 +3,14 @@
 -- Whoever adds to a key or frees one leaves a hint and takes no lock. Deciding at insert would
 -- strand work that arrives as the head finishes; locking would stall workers behind producers.
 
+CREATE OR REPLACE FUNCTION hint(_lane text, _tenant text, _key text) RETURNS boolean
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    INSERT INTO key_hints (lane, tenant, key) VALUES (_lane, _tenant, _key);
+    PERFORM wake();
+    RETURN true;
+END $$;
+
 -- Spend some of the tenants' hints, and give each key without a head its oldest queued row.
 -- The caller holds the lane's lock, so this statement sees every earlier promotion.
 CREATE OR REPLACE FUNCTION promote(_lane text, _tenants text[], _each integer) RETURNS void

@@ -1,0 +1,1 @@
+"""Measurements, compared only within one run. See docs/performance.md."""

@@ -1,0 +1,75 @@
+"""Runs each benchmark on private servers, in turns, and prints the medians and the targets."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks.targets import TARGETS
+from inbox_tasks.demo.servers import Postgres, RabbitMQ, Valkey
+
+BENCHMARKS = ["recipe", "inbox"]
+BROKERS = {"valkey": Valkey, "rabbitmq": RabbitMQ}
+
+MEASURE = """
+import importlib, json, sys
+from benchmarks import workload
+workload.create_effects()
+print(json.dumps(dict(importlib.import_module("benchmarks." + sys.argv[1]).measure())))
+"""
+
+
+def measure(name, broker_class):
+    """In a process and on servers of its own, so that nothing is left from the one before."""
+    with Postgres() as postgres, broker_class() as broker, tempfile.TemporaryDirectory() as folder:
+        environment = {
+            **{key: it for key, it in os.environ.items() if not key.startswith(("CELERY_", "PG"))},
+            "BENCH_DATABASE": postgres.url,
+            "BENCH_BROKER": broker.url,
+            "BENCH_FOLDER": folder,
+            "PYTHONPATH": str(Path(__file__).parents[1]),
+        }
+        printed = subprocess.check_output([sys.executable, "-c", MEASURE, name], env=environment)
+    return json.loads(printed.splitlines()[-1])
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
+
+
+def report(samples):
+    medians = {name: statistics.median(values) for name, values in samples.items()}
+    for name, values in samples.items():
+        spread = f"{number(min(values))} to {number(max(values))}"
+        print(f"{name:58} {number(medians[name]):>8}   ({spread})")
+    print()
+    for figure, relative_to, at_least, at_most in TARGETS:
+        if figure in medians and (relative_to is None or relative_to in medians):
+            value = medians[figure] / medians.get(relative_to, 1)
+            verdict = "met" if at_least <= value <= at_most else "MISSED"
+            name = f"{figure} / {relative_to}" if relative_to else figure
+            bound = f">= {at_least}" if at_least else f"<= {at_most}"
+            print(f"{name:76} {number(value):>6}   {bound:7} {verdict}")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--broker", choices=BROKERS, default="valkey")
+    options = parser.parse_args()
+    samples = defaultdict(list)
+    for round in range(1, options.rounds + 1):
+        for name in options.names or BENCHMARKS:
+            print(f"round {round}: {name}", file=sys.stderr)
+            for figure, value in measure(name, BROKERS[options.broker]).items():
+                samples[f"{name}: {figure}"].append(value)
+    report(samples)
+
+
+main()

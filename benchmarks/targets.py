@@ -1,0 +1,16 @@
+"""Each target, as a figure or as a ratio of two figures from the same run."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    figure: str
+    relative_to: str | None = None
+    at_least: float = 0
+    at_most: float = float("inf")
+
+
+TARGETS = [
+    Target("inbox: handle", "recipe: handle", at_least=3),
+    Target("inbox: idle ms, median", at_most=15),
+]
