@@ -6,7 +6,9 @@ from typing import Any
 # Every option that the application's configuration or base class could otherwise set for us.
 QUIET_TASK: dict[str, Any] = {
     "acks_late": False,
+    "annotate": classmethod(lambda task: None),
     "autoretry_for": (),
+    "expires": None,
     "ignore_result": True,
     "rate_limit": 0,
     "send_events": False,

@@ -1,9 +1,9 @@
 """Dumps a pydantic model so that it validates back to an equal one."""
 
 import json
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, get_args
 
 import pydantic_core
 from pydantic import (
@@ -71,30 +71,48 @@ def _with_aliases(model: Any, dump: dict[str, Any], fields: dict[str, FieldInfo]
         alias = fields[name].validation_alias if reads_aliases and name in fields else None
         if isinstance(alias, AliasChoices):
             alias = alias.choices[0]
-        *parents, last = map(str, alias.path if isinstance(alias, AliasPath) else [alias or name])
-        target = renamed
-        for parent in parents:
-            target = target.setdefault(parent, {})
-        target[last] = _for_reading(getattr(model, name, None), item)
+        path = alias.path if isinstance(alias, AliasPath) else [alias or name]
+        _place(renamed, path, _for_reading(getattr(model, name, None), item))
     return renamed
 
 
-def _losses(sent: Any, got: Any, path: str) -> Iterator[str]:
-    """The differences that matter. An untyped field may come back in its JSON form."""
+def _place(container: Any, path: Sequence[str | int], item: Any) -> Any:
+    if not path:
+        return item
+    step, *rest = path
+    if isinstance(step, int) and not isinstance(container, dict):
+        container = container or []
+        container += [None] * (max(step + 1, -step) - len(container))
+    else:
+        container = {} if container is None else container
+        container.setdefault(step, None)
+    container[step] = _place(container[step], rest, item)
+    return container
+
+
+def _is_untyped(annotation: Any) -> bool:
+    return annotation in (Any, object, dict, list) or any(map(_is_untyped, get_args(annotation)))
+
+
+def _losses(sent: Any, got: Any, path: str, untyped: bool = False) -> Iterator[str]:
+    """The differences that matter. What has no declared type may come back in its JSON form."""
     if sent == got:
         return
     if isinstance(sent, Secret | SecretStr | SecretBytes):
         yield f"holds a secret in {path}, which would arrive as asterisks; send a reference to it"
-    elif fields := _fields(sent):
-        for name in fields if type(got) is type(sent) else ():
-            yield from _losses(getattr(sent, name), getattr(got, name), f"{path}.{name}")
-        if type(got) is not type(sent):
-            yield from _losses(dict(vars(sent)), got, path)
+    elif (fields := _fields(sent)) is not None and type(got) is type(sent):
+        for name in [*(fields or vars(sent)), *(getattr(sent, "model_extra", None) or ())]:
+            untyped = name not in fields or _is_untyped(fields[name].annotation)
+            yield from _losses(getattr(sent, name), getattr(got, name), f"{path}.{name}", untyped)
+    elif fields is not None and untyped:
+        yield from _losses(
+            dict(sent if isinstance(sent, BaseModel) else vars(sent)), got, path, True
+        )
     elif isinstance(sent, dict) and isinstance(got, dict) and len(sent) == len(got):
         for (key, item), other in zip(sent.items(), got.values(), strict=True):
-            yield from _losses(item, other, f"{path}[{key!r:.60}]")
+            yield from _losses(item, other, f"{path}[{key!r:.60}]", untyped)
     elif isinstance(sent, list | tuple) and isinstance(got, list | tuple) and len(sent) == len(got):
         for at, (item, other) in enumerate(zip(sent, got, strict=True)):
-            yield from _losses(item, other, f"{path}[{at}]")
-    elif pydantic_core.to_jsonable_python(sent, serialize_unknown=True) != got:
+            yield from _losses(item, other, f"{path}[{at}]", untyped)
+    elif not untyped or pydantic_core.to_jsonable_python(sent, serialize_unknown=True) != got:
         yield f"would change in transit: {path} doesn't validate back to an equal value"

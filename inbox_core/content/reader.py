@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -25,9 +26,8 @@ def reader_for(annotation: Any) -> Reader:
 
     def read(document: str) -> Any:
         try:
-            if has_decimals:
-                return _with_exact_decimals(adapter, document)
-            return adapter.validate_json(document)
+            exact = _with_decimals_quoted(adapter, document) if has_decimals else document
+            return adapter.validate_json(exact)
         except ValidationError as error:
             reasons = "; ".join(
                 f"{'.'.join(map(str, ('payload', *it['loc'])))}: {it['type']}"
@@ -38,34 +38,33 @@ def reader_for(annotation: Any) -> Reader:
     return read
 
 
-class _Digits(float):
-    """A float that prints as it was written, which is how pydantic makes a Decimal of it."""
+class _Probe(float):
+    """Notes being printed, which is how pydantic makes a Decimal of a float."""
 
     text: str
+    is_decimal = False
 
     def __str__(self) -> str:
+        self.is_decimal = True
         return self.text
 
 
-def _with_exact_decimals(adapter: TypeAdapter[Any], document: str) -> Any:
-    """pydantic's JSON parser rounds every number to a float, even on its way to a Decimal."""
-    rounded = False
+def _with_decimals_quoted(adapter: TypeAdapter[Any], document: str) -> str:
+    """pydantic's JSON parser rounds numbers to floats, even on their way to a Decimal.
 
-    def number(text: str) -> float:
-        nonlocal rounded
-        if repr(nearest := float(text)) == text:
-            return nearest
-        rounded = True
-        exact = _Digits(nearest)
-        exact.text = text
-        return exact
+    So find the numbers that a float would change and that become Decimals, and make them strings.
+    """
+    probes: list[_Probe] = []
 
-    value = json.loads(document, parse_float=number)
-    if not rounded:
-        return adapter.validate_json(document)
-    # Strict types take strings for dates and UUIDs only from JSON, so JSON gives their verdict.
-    try:
-        return adapter.validate_python(value)
-    except ValidationError:
-        adapter.validate_json(document)
-        return adapter.validate_python(value, strict=False)
+    def probe(text: str) -> float:
+        probes.append(number := _Probe(text))
+        number.text = text
+        return number
+
+    value = json.loads(document, parse_float=probe)
+    if all(float.__repr__(it) == it.text for it in probes):
+        return document
+    with suppress(ValidationError):
+        adapter.validate_python(value, strict=False)
+    replacements = (it.text if it.is_decimal else float(it) for it in probes)
+    return json.dumps(json.loads(document, parse_float=lambda _: next(replacements)))

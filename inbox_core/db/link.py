@@ -105,8 +105,13 @@ class Link:
     def abandon(self) -> None:
         """From any thread: cut it and free its place in the pool, though its owner is stuck."""
         with self._ending:
+            if self._closed:
+                return
+            self._cut = True
+            with suppress(psycopg.Error):  # A server sees a closed socket only between statements.
+                self.driver.cancel_safe(timeout=1)
             self.cut()
-            if not self._closed and self.pooled.is_valid:
+            if self.pooled.is_valid:
                 self.pooled.detach()
 
     def close(self) -> None:

@@ -42,7 +42,7 @@ class Consumer(Lane):
         return max(handler.policy.timeout for handler in self.handlers)
 
     def work(self, claim: Claim) -> None:
-        rows = {row[0]: Claimed(*row) for row in claim.link.run(_CLAIMED, id_array(claim.ids))}
+        rows = {row[0]: Claimed(*row) for row in claim.run(_CLAIMED, id_array(claim.ids))}
         if len(rows) < len(claim.ids):
             return  # We stalled past the lease, and others have finished some of them.
         transactions = Transactions(claim, self._sessions)
@@ -50,14 +50,15 @@ class Consumer(Lane):
             message = rows.pop(id)
             handler = self.handlers.find(message.type, message.version, message.source)
             policy = handler.policy if handler else self._policy
-            if not claim.start(Job(id, message.attempt, message.waited, message.type, policy)):
+            job = Job(id, message.attempt, message.waited, message.type, policy)
+            if not claim.start([job]):
                 return
             try:
                 self._handle(handler, message, transactions, has_next=bool(rows))
             except BaseException as error:
-                claim.failed(error)
+                claim.failed(job, error)
             else:
-                claim.completed()
+                claim.completed([job])
 
     def _handle(
         self, handler: Handler | None, message: Claimed, transactions: Transactions, has_next: bool

@@ -13,29 +13,36 @@ class HandlerSession(Session):
     """Keeps the habits of ordinary code harmless. Only `really_commit` ends the transaction."""
 
     bind: sa.Connection
+    is_nesting = False
+    _has_written = False
 
     def commit(self) -> None:
         while (savepoint := self.get_nested_transaction()) is not None:
             savepoint.commit()
         self.flush()
+        self._has_written = False
         if self.expire_on_commit:
             self.expire_all()
 
     def begin(self, nested: bool = False) -> Any:
-        return super().begin(nested=True) if nested else _Block(self)
+        if not nested:
+            return _Block(self)
+        self.is_nesting = True
+        try:
+            savepoint = super().begin(nested=True)
+            self.connection(bind_arguments={"bind": self.bind})  # Sets it now, not at first use.
+        finally:
+            self.is_nesting = False
+        return savepoint
 
     def close(self) -> None:
-        """Closing would silently drop what hasn't been flushed."""
-        if self.is_active:
-            self.flush()
+        """Closing discards what isn't committed, and a part of the work can't be discarded."""
+        if self._has_written or self.new or self.dirty or self.deleted:
+            self._has_written = False
+            self.bind.connection.close()
         self.expunge_all()
 
     reset = close
-
-    def __exit__(self, type_: Any, value: Any, traceback: Any) -> None:
-        if type_ is not None:
-            self.rollback()
-        self.close()
 
     def get_bind(self, *args: Any, **kwargs: Any) -> sa.Connection:
         """`binds=` and subclasses may choose an Engine, whose writes would commit on their own."""
@@ -44,6 +51,7 @@ class HandlerSession(Session):
             raise BrokenTransaction(
                 "the session chose another database, which can't commit with the message"
             )
+        self._has_written |= not getattr(kwargs.get("clause"), "is_select", False)
         return self.bind
 
     def really_commit(self) -> None:

@@ -5,6 +5,7 @@ cursor raises if a COMMIT gets through as SQL or from the driver. And any transa
 driver opens after ours has ended is read-only.
 """
 
+import weakref
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
@@ -24,13 +25,14 @@ _COMPLETE = """CLOSE celery_inbox_guard;
 CALL "{schema}".finish('{token}', '{{%d}}', 'completed');
 COMMIT;"""
 
-_ENDED = "the handler {} its transaction, so none of its writes are kept"
+_ENDED = "the handler {}, so none of its writes are kept"
 
 
 class Transactions:
     """A claim's transactions. Each begins in the round trip that commits the one before."""
 
     def __init__(self, claim: Claim, sessions: Callable[[sa.Connection], HandlerSession]) -> None:
+        assert claim.link is not None
         self.link = claim.link
         self.engine = claim.db.engine
         self.sessions = sessions
@@ -53,7 +55,7 @@ class Transactions:
                 " wrap a statement that may fail in begin_nested()"
             ) from None
         except errors.InvalidCursorName:
-            raise BrokenTransaction(_ENDED.format("ended")) from None
+            raise BrokenTransaction(_ENDED.format("ended its transaction")) from None
 
 
 class HandlerTransaction:
@@ -69,7 +71,8 @@ class HandlerTransaction:
     def connection(self) -> sa.Connection:
         # A Connection that reconnected by itself would write outside the transaction.
         pooled = cast(sa.PoolProxiedConnection, self._stand_in)
-        connection = sa.Connection(self._transactions.engine, pooled, _allow_revalidate=False)
+        connection = _Connection(self._transactions.engine, pooled, _allow_revalidate=False)
+        connection.owner = weakref.proxy(self)
         connection.begin()
         return connection
 
@@ -92,7 +95,7 @@ class HandlerTransaction:
         else:
             self._stand_in.commit()
         if not self.committed:
-            raise BrokenTransaction(_ENDED.format("ended"))
+            raise BrokenTransaction(_ENDED.format("ended its transaction"))
 
     @property
     def committed(self) -> bool:
@@ -107,6 +110,15 @@ class HandlerTransaction:
                 self._session.really_close()
         finally:
             self._stand_in.close()
+
+
+class _Connection(sa.Connection):
+    owner: HandlerTransaction
+
+    def begin_nested(self) -> Any:
+        """Through the session, or a rollback could take what that flushes in the meantime."""
+        session = self.owner.session
+        return super().begin_nested() if session.is_nesting else session.begin_nested()
 
 
 class _StandIn:
@@ -133,7 +145,7 @@ class _StandIn:
 
     def commit(self) -> None:
         if self.on_commit is None:
-            self._end("tried to commit")
+            self._end("tried to commit its connection")
         self.check()
         assert self.on_commit is not None
         self.on_commit()
@@ -143,7 +155,7 @@ class _StandIn:
         self._end("rolled back")
 
     def close(self, transaction_reset: bool = False) -> None:
-        self._end("closed")
+        self._end("closed its connection, or its session without a commit")
 
     _close_special = detach = close
 

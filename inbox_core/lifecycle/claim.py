@@ -1,10 +1,9 @@
-"""A claim as its worker holds it: the jobs that wait, the one that runs, and how each ends."""
+"""A claim as its worker holds it: the jobs that wait, those that run, and how each ends."""
 
 import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from inbox_core.db.database import Database
@@ -33,33 +32,42 @@ class Job(NamedTuple):
     policy: Policy
 
 
-def id_array(ids: "list[int] | deque[int]") -> str:
+class Grant(NamedTuple):
+    """What the database gave, and when it was asked for."""
+
+    lane: str
+    lease: float
+    token: str
+    ids: list[int]
+    asked_at: float
+
+
+def id_array(ids: Iterable[int]) -> str:
     return "{" + ",".join(map(str, ids)) + "}"
 
 
 class Claim:
-    """Shared by the thread that does the work and the one that supervises it."""
+    """Shared by the thread that does the work and the one that supervises it.
+
+    `link` is the connection that the work runs on, if it needs one.
+    """
 
     def __init__(
         self,
         db: Database,
-        link: Link,
-        lane: str,
-        lease: float,
-        token: str,
-        ids: list[int],
-        *,
-        claimed_at: float,
+        link: Link | None,
+        grant: Grant,
         carry_on: Callable[["Claim"], bool],
         on_error: Callable[[BaseException], None],
     ) -> None:
-        self.db, self.link, self.lane, self.lease = db, link, lane, lease
-        self.token, self.ids = token, ids
-        self.claimed_at = self.renewed_at = self.started_at = claimed_at
+        self.db, self.link = db, link
+        self.lane, self.lease, self.token, self.ids, self.renewed_at = grant
+        self.claimed_at = self.started_at = time.monotonic()
         self.started = 0
-        self.running: Job | None = None
+        self.running: Sequence[Job] = ()
         self.abandoned = False
-        self._waiting = deque(ids)
+        self._open = set(self.ids)
+        self._shed: set[int] = set()
         self._carry_on = carry_on
         self._on_error = on_error
         self._lost = False
@@ -67,36 +75,49 @@ class Claim:
 
     # For the working thread.
 
-    def start(self, job: Job) -> bool:
-        """Take the next job, unless the rest of the claim is going back."""
-        if self._lost or self.link.broken or not self._carry_on(self):
+    def start(self, jobs: Sequence[Job]) -> bool:
+        """Run these jobs under one time-out, unless the rest of the claim is going back."""
+        if self._lost or (self.link and self.link.broken) or not self._carry_on(self):
             return False
-        if len(self.ids) == 1 and job.attempt >= job.policy.max_attempts:
-            self.link.run(_LAST_CHANCE, self.token)
+        if len(self.ids) == 1 and jobs[0].attempt >= jobs[0].policy.max_attempts:
+            self.run(_LAST_CHANCE, self.token)
         with self._lock:
-            if self.abandoned or not self._waiting:
+            if self.abandoned or self._shed:
                 return False
-            self._waiting.popleft()
             self.started_at = time.monotonic()
-            self.running = job
-        self.started += 1
+            self.running = jobs
+        self.started += len(jobs)
         return True
 
-    def completed(self) -> None:
-        self.running = None
-
-    def failed(self, error: BaseException) -> None:
-        self.link.rollback()
+    def completed(self, jobs: Iterable[Job]) -> None:
         with self._lock:
-            job, self.running = self.running, None
-        if job is not None:
-            self._record(job, error, self._run)
+            self._open.difference_update(job.id for job in jobs)
+            self.running = ()
+
+    def failed(self, job: Job, error: BaseException) -> None:
+        if self.link:
+            self.link.rollback()
+        with self._lock:
+            is_ours = job.id in self._open
+            self._open.discard(job.id)
+            self.running = ()
+        if is_ours:
+            self._record(job, error, self.run)
 
     def close(self) -> None:
-        """Hand back what hasn't started."""
-        self.link.rollback()
+        """Hand back what hasn't ended."""
+        if self.link:
+            self.link.rollback()
         if not self.abandoned:
-            self._run(_HAND_BACK, self.token, id_array(self._take_waiting()), False)
+            self.run(_HAND_BACK, self.token, id_array(self._open | self._shed), False)
+
+    def run(self, statement: Statement, *parameters: object) -> list[Row]:
+        """Run a statement outside the work's transaction, even if its connection has broken."""
+        if self.link and self.link.idle:
+            return self.link.run(statement, *parameters)
+        if self.link:  # The server may not know that it is gone, and would keep its locks.
+            self._run_aside(_CUT_OFF, self.token)
+        return self._run_aside(statement, *parameters)
 
     # For the supervising thread, whose statements never wait for the work or for the pool.
 
@@ -107,31 +128,33 @@ class Claim:
         self.renewed_at = asked_at
         return bool(held)
 
-    def shed(self) -> None:
-        """Free the jobs stuck behind a slow one. They may be as slow, so each goes back alone."""
-        if ids := self._take_waiting():
+    def shed(self, slow: Sequence[Job]) -> None:
+        """Free the jobs stuck behind slow ones. They may be as slow, so each goes back alone."""
+        with self._lock:
+            if self.running is not slow:
+                return
+            ids = self._open.difference(job.id for job in slow)
+            self._open -= ids
+            self._shed |= ids
+        if ids:
             self._run_aside(_HAND_BACK, self.token, id_array(ids), True)
 
-    def abandon(self, job: Job | None, error: BaseException | None) -> None:
-        """Cut the working thread off, if it is still at `job`. With no `error`, it's free."""
-        with self._lock:
-            if self.running is not job:
-                return
-            self.abandoned, self.running = True, None
-        self.link.abandon()
-        self._run_aside(_CUT_OFF, self.token)
-        ids = self._take_waiting()
-        if job is not None and error is not None:
-            self._record(job, error, self._run_aside)
-        elif job is not None:
-            ids.append(job.id)
-        self._run_aside(_HAND_BACK, self.token, id_array(ids), False)
+    def abandon(self, jobs: Sequence[Job], error: BaseException | None) -> None:
+        """Cut the working thread off, if it is still at these jobs.
 
-    def _take_waiting(self) -> list[int]:
+        Only a job that ran by itself pays for `error`. Several go back to run alone.
+        """
         with self._lock:
-            ids = list(self._waiting)
-            self._waiting.clear()
-        return ids
+            if self.running is not jobs:
+                return
+            self.abandoned, self.running = True, ()
+            ids, self._open = self._open | self._shed, set()
+        if self.link:
+            self.link.abandon()
+            self._run_aside(_CUT_OFF, self.token)
+        if error is not None and len(jobs) == 1:
+            self._record(jobs[0], error, self._run_aside)
+        self._run_aside(_HAND_BACK, self.token, id_array(ids), len(jobs) > 1)
 
     def _record(self, job: Job, error: BaseException, run: Callable[..., list[Row]]) -> None:
         verdict = job.policy.verdict(error, job.attempt, job.waited)
@@ -148,13 +171,6 @@ class Claim:
             logger.info("%s waits: %s", subject, type(error).__name__)
             return
         self._on_error(error)
-
-    def _run(self, statement: Statement, *parameters: object) -> list[Row]:
-        if self.link.idle:
-            return self.link.run(statement, *parameters)
-        # The server may not know that the connection is gone, and would keep its locks.
-        self._run_aside(_CUT_OFF, self.token)
-        return self._run_aside(statement, *parameters)
 
     def _run_aside(self, statement: Statement, *parameters: object) -> list[Row]:
         with self.db.connect(reserve=True) as link:

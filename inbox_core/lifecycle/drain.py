@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.db.link import Link
-from inbox_core.lifecycle.claim import Claim
+from inbox_core.lifecycle.claim import Claim, Grant
 from inbox_core.lifecycle.lane import CLAIM_SECONDS, Lane, due_in
 
 MAX_CLAIM_BYTES = 8 * 1024 * 1024
@@ -61,23 +61,12 @@ class Drain:
         [(ids,)] = link.run(_CLAIM, lane.name, token, lane.lease, lane.claim_size, MAX_CLAIM_BYTES)
         if not ids:
             return ids is not None
-        began_at = time.monotonic()
-        claim = self.claim = Claim(
-            self.db,
-            link,
-            lane.name,
-            lane.lease,
-            token,
-            ids,
-            claimed_at=began_at,
-            carry_on=self._carry_on,
-            on_error=self._on_error,
-        )
-        claim.renewed_at = asked_at
+        grant = Grant(lane.name, lane.lease, token, ids, asked_at)
+        claim = self.claim = Claim(self.db, link, grant, self._carry_on, self._on_error)
         try:
             lane.work(claim)
         finally:
-            lane.pace(claim.started, time.monotonic() - began_at)
+            lane.pace(claim.started, time.monotonic() - claim.claimed_at)
             self.attempts += claim.started
             try:
                 claim.close()

@@ -9,6 +9,8 @@ import psycopg
 import sqlalchemy as sa
 from pydantic import ValidationError
 
+from inbox_core.errors import InvalidPayload
+
 _MAX_ERROR = 4_000
 _MAX_TRACEBACK = 32_000
 _MAX_CHAIN = 8
@@ -72,8 +74,11 @@ def _text_without_data(error: BaseException) -> str:
         return f"[{error.sqlstate}] {'' if quotes_data else error.diag.message_primary}"
     if isinstance(error, sa.exc.PendingRollbackError):
         return "the session's transaction was rolled back after an earlier error"
-    if isinstance(error, ValidationError):
-        return f"{error.error_count()} validation errors for {error.title}"
+    if isinstance(error, ValidationError):  # Even its locations may be keys of the payload.
+        kinds = sorted({it["type"] for it in error.errors(include_input=False)})
+        return f"{error.title}: {', '.join(kinds)}"
+    if isinstance(error, InvalidPayload):
+        return "the payload doesn't fit its handler's annotation"
     return _text(error)
 
 

@@ -60,7 +60,8 @@ class Policy:
         if isinstance(error, RetryLater):
             # A moment that has passed means now. Any other bad duration is an ordinary failure.
             with suppress(InvalidSetting):
-                after = max(seconds("after", error.after, least=-LONGEST), 0)
+                after = seconds("after", error.after, least=-LONGEST)
+                after = max(after, min(waited / 10, 1))  # Or RetryLater(0) would spin all day.
                 return Verdict(after, seconds("max_wait", error.max_wait))
         if isinstance(error, UnknownType):
             # Look again less and less often, so that a pile of these can't keep workers busy.

@@ -42,17 +42,17 @@ def supervise(drain: Drain) -> bool:
 
 def _tend(claim: Claim, runner: Runner) -> bool:
     """Do what the claim needs now. Returns whether it has been abandoned."""
-    job, now = claim.running, time.monotonic()
+    jobs, now = claim.running, time.monotonic()
     running_for = now - claim.started_at
     try:
-        if job is not None and running_for > job.policy.timeout:
-            error = TimedOut(f"the attempt ran past its time-out of {job.policy.timeout:g} s")
-            claim.abandon(job, error.with_traceback(runner.stack()))
-        elif job is not None and running_for > 2 * CLAIM_SECONDS:
-            claim.shed()
+        if jobs and running_for > (timeout := jobs[-1].policy.timeout):
+            error = TimedOut(f"the attempt ran past its time-out of {timeout:g} s")
+            claim.abandon(jobs, error.with_traceback(runner.stack()))
+        elif jobs and running_for > 2 * CLAIM_SECONDS:
+            claim.shed(jobs)
         is_due = not claim.abandoned and now - claim.renewed_at > claim.lease / 3
-        if is_due and not claim.renew() and job is not None:
-            claim.abandon(job, TimedOut("the lease expired"))
+        if is_due and not claim.renew() and jobs:
+            claim.abandon(jobs, TimedOut("the lease expired"))
     except Unavailable as error:
         logger.warning("can't tend a claim in %r: %s", claim.lane, error)
         # Try again soon, but don't hammer a server that refuses at once.

@@ -49,12 +49,14 @@ def test_a_decimal_sent_as_bytes_keeps_its_digits(deliver, digits):
         model_config = ConfigDict(strict=True)
         amount: Decimal
         rate: float
-        on: dt.date
+        on: dt.date | str
+        anything: Any
 
-    document = f'{{"amount": {digits}, "rate": 0.10, "on": "2030-01-02"}}'
+    document = f'{{"amount": {digits}, "rate": 0.10, "on": "2030-01-02", "anything": 1.50}}'
     payment = deliver(document.encode(), Payment)
 
     assert (str(payment.amount), payment.rate, payment.on) == (digits, 0.1, dt.date(2030, 1, 2))
+    assert payment.anything == 1.5
 
 
 def test_a_bytes_annotation_gets_the_document_itself(deliver):
@@ -100,6 +102,10 @@ class Loose(BaseModel):
     anything: Any
 
 
+class Open(BaseModel, extra="allow"):
+    price: str | Decimal = ""
+
+
 class Partial(BaseModel):
     kept_back: int = Field(0, exclude=True)
 
@@ -117,6 +123,8 @@ class Holder(BaseModel):
     [
         (Login(password="hunter2"), r"secret in Login\.password"),
         (Loose(anything=[Login(password="hunter2")]), "secret in Loose"),
+        (Open(token=SecretStr("hunter2")), r"secret in Open\.token"),
+        (Open(price=Decimal(1)), r"Open\.price"),
         (Partial(kept_back=1), r"Partial\.kept_back"),
         (Holder(part=Wider(more=1)), r"Holder\.part"),
         (Loose(anything=float("nan")), r"Loose\.anything"),

@@ -153,6 +153,9 @@ def spin(ctx):
 
 STUCK = {
     "sql": lambda ctx: ctx.connection.execute(sa.text("SELECT pg_sleep(600)")),
+    "sql, renamed": lambda ctx: ctx.connection.exec_driver_sql(
+        "SET LOCAL application_name = 'billing'; SELECT pg_sleep(600)"
+    ),
     "python": spin,
     "sleep": lambda ctx: time.sleep(1.5),
 }

@@ -148,6 +148,28 @@ def test_retry_later_costs_no_attempt_until_its_wait_runs_out(inbox, records, sq
     assert records.get(receipt.id).status == Status.DEAD
 
 
+def test_retry_later_at_once_does_not_spin(inbox):
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        raise RetryLater(0)
+
+    inbox.accept(message())
+
+    assert drain(inbox) < 100
+
+
+def test_the_log_names_no_key_of_a_payload_that_does_not_validate(inbox, caplog):
+    @inbox.handler("thing")
+    def handle(balances: dict[str, int], ctx):
+        pass
+
+    inbox.accept(message(payload={"4111-1111": "many"}))
+    drain_through_errors(inbox)
+
+    assert "int_parsing" in caplog.text
+    assert "4111-1111" not in caplog.text
+
+
 class Unprintable(Exception):
     def __str__(self):
         raise ValueError

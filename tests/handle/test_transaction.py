@@ -33,6 +33,7 @@ MISCHIEF = {
     "connection.close": lambda ctx: ctx.connection.close(),
     "connection.invalidate": lambda ctx: ctx.connection.invalidate(),
     "session.rollback": lambda ctx: ctx.session.rollback(),
+    "session.close": lambda ctx: ctx.session.close(),
     "session.invalidate": lambda ctx: ctx.session.invalidate(),
     "session.connection.commit": lambda ctx: ctx.session.connection().commit(),
     "session.transaction.commit": lambda ctx: ctx.session.get_transaction().commit(),
@@ -94,6 +95,8 @@ def test_ordinary_session_habits_work_and_commit_nothing_early(inbox, sql):
             ctx.connection.execute(sa.text("SELECT 1 / 0"))
         with session:
             session.add(Effect(name="before close"))
+            session.commit()
+            session.scalars(sa.select(Effect)).all()
         session.add(Effect(name="never flushed"))
         assert sql.effects() == []
         if ctx.attempt == 1:
@@ -105,6 +108,36 @@ def test_ordinary_session_habits_work_and_commit_nothing_early(inbox, sql):
     drain(inbox)
 
     assert sql.effects() == ["committed", "in a block", "nested", "before close", "never flushed"]
+
+
+@pytest.mark.parametrize("session_is_new", [False, True])
+def test_a_savepoint_on_the_connection_undoes_only_what_is_inside_it(inbox, sql, session_is_new):
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        write(ctx, "before") if session_is_new else ctx.session.add(Effect(name="before"))
+        with suppress(sa.exc.DataError), ctx.connection.begin_nested():
+            ctx.session.add(Effect(name="inside"))
+            ctx.session.execute(sa.text("SELECT 1 / 0"))
+        ctx.session.add(Effect(name="after"))
+
+    inbox.accept(message())
+    drain(inbox)
+
+    assert sql.effects() == ["before", "after"]
+
+
+def test_closing_a_session_that_would_drop_an_object_fails_the_attempt(inbox, sql):
+    @inbox.handler("thing")
+    def handle(payload, ctx):
+        write(ctx)
+        with ctx.session as session:
+            session.add(Effect(name="never committed"))
+
+    inbox.accept(message())
+    with pytest.raises(Exception, match="its session without a commit"):
+        drain(inbox)
+
+    assert sql.effects() == []
 
 
 @pytest.mark.parametrize("through", ["connection", "session"])

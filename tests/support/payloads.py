@@ -13,6 +13,7 @@ class Order(BaseModel):
     order_id: int = Field(alias="orderId")
     note: str = Field("none", serialization_alias="remark")
     city: str = Field("nowhere", validation_alias=AliasPath("address", "city"))
+    first: str = Field("", validation_alias=AliasPath("names", 1))
     lines: list[Line] = []
     total: Decimal = Decimal(0)
 
@@ -22,6 +23,7 @@ ORDER = Order.model_validate(
         "orderId": 7,
         "note": "gift",
         "address": {"city": "Oslo"},
+        "names": ["Dr", "Ada"],
         "lines": [{"SKU": "a"}],
         "total": "19.90",
     }

@@ -148,3 +148,8 @@ def chore(name=None):
     if name:
         mark(name)
     time.sleep(0.002)
+
+
+@app.task(name="echo")
+def echo_task(value):
+    return value

@@ -5,6 +5,8 @@ import os
 import threading
 import time
 
+import celery.exceptions
+import psutil
 import pytest
 from celery import Celery
 
@@ -26,6 +28,11 @@ def stranger(shop):
     with Celery(set_as_current=False) as app:
         app.conf.update(shop.settings)
         yield app
+
+
+def cpu_seconds(worker):
+    main = psutil.Process(worker.container.pid)
+    return sum(sum(it.cpu_times()[:2]) for it in [main, *main.children()])
 
 
 def send_raw(app, name, body):
@@ -106,6 +113,26 @@ def test_a_bad_or_keyed_message_is_refused_at_the_call_and_nothing_is_sent(shop)
     assert shop.waiting_in(shop.default_queue) == 0
 
 
+def test_the_accept_tasks_work_in_workflows_and_with_a_result_backend(shop, sql):
+    backend = {"result_backend": shop.settings["broker_url"]}
+    shop.app.conf.update(backend)
+    alone = shop.tasks.accept.delay(message("alone"))
+    with pytest.raises(celery.exceptions.TimeoutError):
+        alone.get(timeout=0.01)
+    shop.worker(celery=backend)
+    fetch = shop.app.signature("echo", [document("fetched", type="thing")])
+
+    workflow = fetch | shop.tasks.accept.s() | shop.tasks.accept_many.si([message("last")])
+    for result in alone, workflow.delay():
+        result.get(timeout=30)
+
+    assert sql.count("inbox.receipts") == 3
+    assert shop.settled(3) == ["alone", "fetched", "last"]
+    too_large = [message(n, "x" * 3_000_000) for n in range(2)]
+    with pytest.raises(InvalidMessage, match="in a workflow"):
+        shop.tasks.accept_many.apply_async([too_large], link=fetch)
+
+
 def test_keys_pass_when_order_is_waived(shop, stranger):
     shop.worker(install={"unordered_keys": True})
 
@@ -123,16 +150,17 @@ def test_while_the_database_is_away_accept_loses_nothing_and_does_not_spin(shop,
     proxy.go_away()
     worker = shop.worker(database=proxy.url, celery={"task_default_queue_type": queue_type})
     began_at = time.monotonic()
+    cpu_before = cpu_seconds(worker)
 
     shop.tasks.accept.delay(message("a"))
     shop.tasks.accept_many.delay([message("b")])
     shop.app.send_task("chore", ["other tasks run"])
     shop.wait_for_mark("other tasks run")
     wait_until(lambda: worker.logs().count("accept will try again") >= 3, "three tries")
-    elapsed = time.monotonic() - began_at
+    busy = (cpu_seconds(worker) - cpu_before) / (time.monotonic() - began_at)
     proxy.come_back()
 
-    assert elapsed > 2
+    assert busy < 0.25
     assert shop.settled(2) == ["a", "b"]
 
 

@@ -86,6 +86,7 @@ def test_the_apps_limits_and_routes_do_not_apply_to_our_tasks(shop, inbox):
         "task_time_limit": 0.3,
         "task_soft_time_limit": 0.2,
         "task_default_rate_limit": "1/h",
+        "task_annotations": {"*": {"rate_limit": "1/h", "expires": 0.001}},
         "task_create_missing_queues": False,
         "task_routes": {"*": {"queue": shop.default_queue}},
     }
