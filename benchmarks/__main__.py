@@ -13,7 +13,8 @@ from pathlib import Path
 from benchmarks.targets import TARGETS
 from inbox_tasks.demo.servers import Postgres, RabbitMQ, Valkey
 
-BENCHMARKS = ["recipe", "inbox"]
+BENCHMARKS = ["recipe", "inbox", "outbox"]
+NEED_RABBITMQ = {"outbox"}
 BROKERS = {"valkey": Valkey, "rabbitmq": RabbitMQ}
 
 MEASURE = """
@@ -67,7 +68,8 @@ def main():
     for round in range(1, options.rounds + 1):
         for name in options.names or BENCHMARKS:
             print(f"round {round}: {name}", file=sys.stderr)
-            for figure, value in measure(name, BROKERS[options.broker]).items():
+            broker = RabbitMQ if name in NEED_RABBITMQ else BROKERS[options.broker]
+            for figure, value in measure(name, broker).items():
                 samples[f"{name}: {figure}"].append(value)
     report(samples)
 

@@ -13,4 +13,7 @@ class Target(NamedTuple):
 TARGETS = [
     Target("inbox: handle", "recipe: handle", at_least=3),
     Target("inbox: idle ms, median", at_most=15),
+    Target("outbox: relay", "outbox: loop, one confirm at a time", at_least=3),
+    Target("outbox: idle ms, median", at_most=15),
+    Target("outbox: round trips in emit", at_most=1),
 ]

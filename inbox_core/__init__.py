@@ -1,4 +1,4 @@
-"""A transactional inbox on PostgreSQL. Nothing in here knows of Celery."""
+"""A transactional inbox and outbox on PostgreSQL. Nothing in here knows of Celery."""
 
 from inbox_core.db.database import Database
 from inbox_core.errors import (
@@ -18,6 +18,8 @@ from inbox_core.errors import (
 from inbox_core.inbox.context import Context
 from inbox_core.inbox.inbox import Inbox
 from inbox_core.inbox.message import Message, Receipt
+from inbox_core.outbox.event import Event
+from inbox_core.outbox.outbox import Outbox
 from inbox_core.status import Status
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "BatchError",
     "Context",
     "Database",
+    "Event",
     "IdentityConflict",
     "Inbox",
     "InboxError",
@@ -32,6 +35,7 @@ __all__ = [
     "InvalidSetting",
     "Message",
     "NotFound",
+    "Outbox",
     "PermanentError",
     "Receipt",
     "RetryLater",

@@ -38,7 +38,7 @@ class BacklogFull(InboxError):
 
 
 class Unavailable(InboxError):
-    """The database didn't answer. The call may or may not have taken effect; repeat it."""
+    """The database or a destination didn't answer. The call may have taken effect; repeat it."""
 
     code = "unavailable"
     retryable = True
@@ -80,7 +80,7 @@ class BatchError(InboxError):
     def __str__(self) -> str:
         at, first = next(iter(self.errors.items()))
         return (
-            f"{len(self.errors)} of {len(self.results)} messages were refused and the others"
+            f"{len(self.errors)} of {len(self.results)} items were refused and the others"
             f" stored; the first is item {at}: {first}"
         )
 

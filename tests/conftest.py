@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from inbox_core import Database, Inbox
-from inbox_tasks.demo.servers import Postgres
+from inbox_tasks.demo.servers import Postgres, RabbitMQ, Valkey
 from tests.support.effects import TABLES, Sql
 from tests.support.proxy import Proxy
 
@@ -37,6 +37,18 @@ def postgres():
         with template.engine.begin() as connection:
             connection.exec_driver_sql(TABLES)
         template.engine.dispose()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def valkey():
+    with Valkey() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq():
+    with RabbitMQ() as server:
         yield server
 
 

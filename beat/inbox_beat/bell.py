@@ -2,22 +2,17 @@
 
 import os
 import threading
-from contextlib import suppress
 from typing import Any
 
 from celery import Celery, uuid
-from kombu import Connection, Producer, Queue
+from kombu import Producer, Queue
+
+from inbox_core.outbox.destinations.publisher import bounded, drop
 
 # A bound on the queue's length, unlike an expiry time, trusts no host's clock. Doorbells get more
 # room than ticks, so that ticks can't crowd them out.
-MOST_TICKS = 4
-MOST_DOORBELLS = 8
-
-_SECONDS = 5
-_TIMEOUTS = {
-    "redis": {"socket_timeout": _SECONDS, "socket_connect_timeout": _SECONDS},
-    "amqp": {"read_timeout": _SECONDS, "write_timeout": _SECONDS},
-}
+MOST_TICKS = 6
+MOST_DOORBELLS = 12
 
 
 def queue_named(app: Celery, name: str) -> Queue:
@@ -36,14 +31,17 @@ class Bell:
     def ring(self, task: str, queue: str, *args: Any, unless_waiting: int) -> bool:
         """Send the task, unless that many messages already wait in its queue."""
         if self._pid != os.getpid():
-            self._lock, self._connection = threading.Lock(), self._connect()
+            self._lock, self._connection = (
+                threading.Lock(),
+                bounded(self._app.connection_for_write()),
+            )
             self._pid = os.getpid()
         with self._lock:
             was_connected = self._connection.connected
             try:
                 return self._send(task, queue, args, unless_waiting)
             except Exception:
-                self._disconnect()
+                drop(self._connection)
                 if not was_connected:
                     raise
             return self._send(task, queue, args, unless_waiting)
@@ -58,13 +56,3 @@ class Bell:
         producer = Producer(channel, auto_declare=False)
         amqp.send_task_message(producer, task, message, queue=queue, retry=False)
         return True
-
-    def _connect(self) -> Connection:
-        broker = self._app.connection_for_write()
-        timeouts = _TIMEOUTS.get(broker.transport.driver_type, {})
-        return broker.clone(transport_options=timeouts | broker.transport_options)
-
-    def _disconnect(self) -> None:
-        with suppress(Exception):
-            self._connection.collect(socket_timeout=1)
-        self._connection.maybe_switch_next()

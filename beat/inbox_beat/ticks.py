@@ -11,7 +11,15 @@ from inbox_core.lifecycle import reaper
 from inbox_core.lifecycle.lane import due_in
 
 
-def add_ticks(
+def add_reaper(app: Celery, bell: Bell, queue: str, databases: Sequence[Database]) -> None:
+    def reap() -> None:
+        for db in databases:
+            reaper.reap(db.reserve)
+
+    add_tick(app, bell, queue, "inbox.reap", reap)
+
+
+def add_sweep(
     app: Celery,
     bell: Bell,
     queue: str,
@@ -19,15 +27,8 @@ def add_ticks(
     lanes: Callable[[], Sequence[str]],
     ring: Callable[[list[str]], None],
 ) -> None:
-    def reap() -> None:
-        with db.connect(reserve=True) as link:
-            reaper.reap(link)
-
     def sweep() -> None:
         """Ring for anything due, in case its wake-up was lost."""
-        with db.connect(reserve=True) as link:
-            waits = due_in(link, lanes())
-        ring([lane for lane, seconds in waits.items() if seconds == 0])
+        ring([lane for lane, seconds in due_in(db.reserve, lanes()).items() if seconds == 0])
 
-    add_tick(app, bell, queue, "inbox.reap", reap)
     add_tick(app, bell, queue, "inbox.sweep", sweep)

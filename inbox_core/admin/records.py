@@ -49,6 +49,17 @@ class MessageRecord(Record):
     consumer: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class DeliveryRecord(Record):
+    """`receipt_id` and `causation_id` name the message whose handler emitted the event."""
+
+    event_id: str
+    destination: str
+    correlation_id: str
+    causation_id: str | None
+    receipt_id: int | None
+
+
 @dataclass(frozen=True)
 class Quarantined:
     """A body that was refused, exactly as it arrived."""

@@ -18,10 +18,12 @@ V = TypeVar("V")
 _GET = """
     SELECT coalesce(work.status, outcomes.status)::text, coalesce(work.attempts, outcomes.attempts),
            nullif(box.tenant, ''), box.type, box.version, box.key, box.created_at, work.due_at,
-           outcomes.finished_at, work.error_class, work.error, box.headers, box.payload, box.own
+           outcomes.finished_at, work.error_class, coalesce(work.error, lanes.error),
+           box.headers, box.payload, box.own
     FROM ({box}) AS box
     LEFT JOIN {schema}.work USING (id)
     LEFT JOIN {schema}.outcomes USING (id)
+    LEFT JOIN {schema}.lanes ON lanes.lane = work.lane
     WHERE id = %s AND box.tenant = coalesce(%s, box.tenant)
 """
 _FIELDS = (
@@ -49,7 +51,7 @@ class View(Generic[R]):
     def get(self, id: int) -> R:
         """The record with this id. Raises `NotFound`, for another tenant's too."""
         if isinstance(id, bool) or not isinstance(id, int):
-            raise NotFound(f"a record's id is the number on its receipt, not a {type(id).__name__}")
+            raise NotFound(f"a record's id is a receipt's or a delivery's number, not {id!r:.60}")
         with self._db.connect() as link:
             rows = link.run(Statement(_GET.replace("{box}", self._box)), id, self._tenant)
             if not rows:

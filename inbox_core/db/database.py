@@ -27,7 +27,7 @@ class Database:
     `source` is a URL, an Engine, or a callable that gives either on first use.
     """
 
-    _reserve: sa.Pool | None
+    _spare_pool: sa.Pool | None
     _seats: threading.Semaphore | None
 
     def __init__(self, source: Source, schema: str = "inbox") -> None:
@@ -35,6 +35,7 @@ class Database:
         self._source = source
         self._engine = None if callable(source) else engine_from(source)
         self._checked = self._checked_joined = False
+        self.reserve: Executor = _Reserve(self)
         self._start_process()
         _databases.add(self)
 
@@ -74,7 +75,7 @@ class Database:
 
     def connect(self, *, reserve: bool = False) -> Link:
         """A connection from the Engine's pool, or from a reserve that nothing else uses."""
-        link = Link(self._reserve_pool() if reserve else self.engine.pool, self.schema)
+        link = Link(self._spare() if reserve else self.engine.pool, self.schema)
         if not self._checked:
             try:
                 self._check(link)
@@ -108,12 +109,12 @@ class Database:
                 self._seats = threading.Semaphore(max(1, capacity(engine) - 1))
             return self._seats
 
-    def _reserve_pool(self) -> sa.Pool:
+    def _spare(self) -> sa.Pool:
         engine = self.engine
         with self._lock:
-            if self._reserve is None:
-                self._reserve = engine.pool.recreate()
-            return self._reserve
+            if self._spare_pool is None:
+                self._spare_pool = engine.pool.recreate()
+            return self._spare_pool
 
     def _check(self, link: Link) -> None:
         [(default,)] = link.run(Statement("SHOW default_transaction_isolation"))
@@ -131,7 +132,7 @@ class Database:
     def _start_process(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self._reserve = None
+        self._spare_pool = None
         self._seats = None
 
     def _after_fork(self) -> None:
@@ -139,6 +140,17 @@ class Database:
         self._start_process()
         if self._engine is not None:
             self._engine.dispose(close=False)
+
+
+class _Reserve:
+    """Runs each statement on a connection borrowed from the reserve."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def run(self, statement: Statement, *parameters: object) -> list[Row]:
+        with self._db.connect(reserve=True) as link:
+            return link.run(statement, *parameters)
 
 
 def _after_fork() -> None:

@@ -10,7 +10,8 @@ CREATE TABLE migrations (
     applied_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 
--- One id names a message in receipts, work, outcomes and failures. Keys run in its order.
+-- One id names a message or a delivery in its own table and in work, outcomes and failures.
+-- Keys run in its order.
 CREATE SEQUENCE work_ids;
 
 CREATE TYPE status AS ENUM (
@@ -48,7 +49,46 @@ CREATE TABLE quarantine (
     body bytea NOT NULL
 );
 
+--------------------------------------------------------------------------------------- the outbox
+
+CREATE TABLE events (
+    id bigint PRIMARY KEY,
+    occurred_at timestamptz NOT NULL,
+    receipt_id bigint,            -- the message whose handler emitted it
+    version integer NOT NULL,
+    event_id text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    type text COLLATE "C" NOT NULL,
+    key text COLLATE "C",
+    correlation_id text NOT NULL,
+    causation_id text,
+    fingerprint bytea NOT NULL,
+    headers text,
+    payload text NOT NULL,
+    CONSTRAINT events_identity UNIQUE (event_id, tenant)
+);
+
+-- An event on its way to one destination. Its id is that of its work.
+CREATE TABLE deliveries (
+    id bigint PRIMARY KEY,
+    event bigint NOT NULL,
+    has_recipients boolean NOT NULL DEFAULT false, -- they have been listed, once and for all
+    destination text COLLATE "C" NOT NULL
+);
+
+CREATE INDEX deliveries_event ON deliveries (event);
+
+-- Who is still owed a delivery that fans out.
+CREATE TABLE recipients (
+    delivery bigint NOT NULL,
+    recipient text COLLATE "C" NOT NULL,
+    PRIMARY KEY (delivery, recipient)
+);
+
 ------------------------------------------------------------------------------------ the lifecycle
+
+-- What either box hands to the lifecycle.
+CREATE TYPE new_work AS (id bigint, lane text, tenant text, key text, size integer, delay float8);
 
 -- Unfinished work only, so that a claim costs the same however many receipts there are.
 CREATE TABLE work (
@@ -62,7 +102,7 @@ CREATE TABLE work (
     claim uuid,
     alone boolean NOT NULL DEFAULT false,     -- its next claim takes nothing else
     holds_key boolean NOT NULL DEFAULT false, -- the key's queued work must wait for this row
-    lane text COLLATE "C" NOT NULL,           -- 'inbox:' and the consumer
+    lane text COLLATE "C" NOT NULL,           -- 'inbox:' + consumer, or 'outbox:' + destination
     tenant text COLLATE "C" NOT NULL,
     key text COLLATE "C",
     error_class text,                         -- why it waits or is dead, in short
@@ -90,7 +130,10 @@ CREATE TABLE key_hints (
 -- Whose turn it is. The claim that holds a row's lock promotes keys and moves the turn on.
 CREATE TABLE lanes (
     lane text COLLATE "C" PRIMARY KEY,
-    last_tenant text COLLATE "C" NOT NULL DEFAULT ''
+    last_tenant text COLLATE "C" NOT NULL DEFAULT '',
+    down_since timestamptz, -- a destination that can't be reached
+    retry_at timestamptz,   -- when to try it again
+    error text
 );
 
 -- Leases have their own table, so that a heartbeat never waits for a handler's transaction.

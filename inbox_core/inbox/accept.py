@@ -1,43 +1,23 @@
 """Stores messages, and tells new ones from duplicates and conflicts."""
 
 import time
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from inbox_core.db.executor import Executor, Statement
-from inbox_core.errors import Contended, IdentityConflict, InboxError, InvalidMessage
-from inbox_core.inbox.entry import Entry, entry_for
-from inbox_core.inbox.message import Message, Receipt
+from inbox_core.errors import Contended, IdentityConflict, InboxError
+from inbox_core.inbox.entry import Entry
+from inbox_core.inbox.message import Receipt
 from inbox_core.status import Status
 
 Result = Receipt | InboxError
 
-_CHUNK_MESSAGES = 1000
-_CHUNK_BYTES = 4 * 1024 * 1024
 # How long one call waits, in all, for other transactions that hold its identities.
 _PATIENCE = 5.0
 
 _ACCEPT = Statement("SELECT {schema}.accept(%s::jsonb, %s)")
 _encode = msgspec.json.Encoder().encode
-
-
-def chunks(messages: Iterable[Message]) -> Iterator[list[Entry | InvalidMessage]]:
-    """Check messages a statement's worth at a time, so that any number fit in memory."""
-    chunk: list[Entry | InvalidMessage] = []
-    size = 0
-    for message in messages:
-        try:
-            chunk.append(entry := entry_for(message))
-            size += len(entry.payload) + len(entry.headers or "")
-        except InvalidMessage as error:
-            chunk.append(error)
-        if len(chunk) == _CHUNK_MESSAGES or size >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
 
 
 def store(

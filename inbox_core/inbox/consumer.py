@@ -1,17 +1,17 @@
 """A consumer: the lane whose work is calling handlers."""
 
-import inspect
 from collections.abc import Callable
 
 import sqlalchemy as sa
 
 from inbox_core.db.executor import Statement
-from inbox_core.errors import InvalidSetting, UnknownType
-from inbox_core.inbox.context import Claimed, Context
+from inbox_core.errors import UnknownType
+from inbox_core.inbox.context import Claimed, Context, handling
 from inbox_core.inbox.handlers import Handler, Handlers
 from inbox_core.inbox.session import HandlerSession
 from inbox_core.inbox.transaction import HandlerTransaction, Transactions
-from inbox_core.lifecycle.claim import Claim, Job, id_array, logger
+from inbox_core.lifecycle.callables import refuse_unrun
+from inbox_core.lifecycle.claim import Claim, Job, logger
 from inbox_core.lifecycle.failure import loggable
 from inbox_core.lifecycle.lane import Lane
 from inbox_core.lifecycle.policy import Policy
@@ -42,19 +42,16 @@ class Consumer(Lane):
         return max(handler.policy.timeout for handler in self.handlers)
 
     def work(self, claim: Claim) -> None:
-        rows = {row[0]: Claimed(*row) for row in claim.run(_CLAIMED, id_array(claim.ids))}
-        if len(rows) < len(claim.ids):
-            return  # We stalled past the lease, and others have finished some of them.
+        messages = list(map(Claimed._make, claim.load(_CLAIMED)))
         transactions = Transactions(claim, self._sessions)
-        for id in claim.ids:
-            message = rows.pop(id)
+        for message in messages:
             handler = self.handlers.find(message.type, message.version, message.source)
             policy = handler.policy if handler else self._policy
-            job = Job(id, message.attempt, message.waited, message.type, policy)
+            job = Job(message.id, message.attempt, message.waited, message.type, policy)
             if not claim.start([job]):
                 return
             try:
-                self._handle(handler, message, transactions, has_next=bool(rows))
+                self._handle(handler, message, transactions, has_next=message is not messages[-1])
             except BaseException as error:
                 claim.failed(job, error)
             else:
@@ -71,13 +68,14 @@ class Consumer(Lane):
         payload = handler.read(message.payload)
         transaction = HandlerTransaction(transactions)
         try:
-            result = handler.function(payload, Context(self.consumer, message, transaction))
-            if result is not None and (inspect.isawaitable(result) or inspect.isgenerator(result)):
-                raise InvalidSetting(f"handler {handler.name} returned before it had run")
+            context = Context(self.consumer, message, transaction)
+            handling.set(context)
+            refuse_unrun(handler.function(payload, context), handler.name)
             transaction.complete(message.id, then_begin=has_next)
         except Exception as error:
             if not transaction.committed:
                 raise
             logger.error("%d is completed, but a listener raised\n%s", message.id, loggable(error))
         finally:
+            handling.set(None)
             transaction.close()

@@ -1,6 +1,7 @@
 """What a handler gets beside its payload."""
 
 import json
+from contextvars import ContextVar
 from functools import cached_property
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Context:
 
     def __init__(self, consumer: str, claimed: Claimed, transaction: HandlerTransaction) -> None:
         self._consumer = consumer
-        self._claimed = claimed
+        self.claimed = claimed
         self._transaction = transaction
 
     @property
@@ -46,16 +47,16 @@ class Context:
     @property
     def attempt(self) -> int:
         """1 the first time, and again after a requeue."""
-        return self._claimed.attempt
+        return self.claimed.attempt
 
     @property
     def receipt_id(self) -> int:
-        return self._claimed.id
+        return self.claimed.id
 
     @cached_property
     def message(self) -> Message:
         """The message, with its payload as plain JSON values."""
-        claimed = self._claimed
+        claimed = self.claimed
         return Message(
             claimed.message_id,
             claimed.source,
@@ -67,3 +68,7 @@ class Context:
             key=claimed.key,
             headers=json.loads(claimed.headers or "{}"),
         )
+
+
+# The context of the handler that is running, from which the events that it emits descend.
+handling: ContextVar[Context | None] = ContextVar("handling", default=None)

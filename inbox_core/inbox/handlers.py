@@ -11,6 +11,7 @@ from typing import Any
 from inbox_core.content.patterns import patterns_matching
 from inbox_core.content.reader import Reader, reader_for
 from inbox_core.errors import InvalidSetting
+from inbox_core.lifecycle.callables import check_callable, name_of
 from inbox_core.lifecycle.policy import Policy
 
 
@@ -20,22 +21,8 @@ class Handler:
     policy: Policy
 
     def __post_init__(self) -> None:
-        function = self.function
-        if not callable(function):
-            raise InvalidSetting(f"a handler must be a function, not {type(function).__name__}")
-        for it in function, type(function).__call__:
-            if inspect.iscoroutinefunction(it) or inspect.isasyncgenfunction(it):
-                raise InvalidSetting(f"handler {self.name} is async; write it with a plain def")
-            if inspect.isgeneratorfunction(it):
-                raise InvalidSetting(f"handler {self.name} is a generator, so it would never run")
-        try:
-            inspect.signature(function).bind("payload", "ctx")
-        except TypeError:
-            raise InvalidSetting(f"handler {self.name} must take (payload, ctx)") from None
-
-    @property
-    def name(self) -> str:
-        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
+        check_callable(self.function, "payload", "ctx")
+        self.name = name_of(self.function)
 
     @functools.cached_property
     def read(self) -> Reader:

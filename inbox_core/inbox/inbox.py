@@ -7,15 +7,16 @@ from typing import Any, TypeVar, cast
 from sqlalchemy.orm import sessionmaker
 
 from inbox_core.admin.inbox import InboxAdmin
+from inbox_core.content.entry import chunks
 from inbox_core.content.names import checked
 from inbox_core.content.patterns import checked_pattern
 from inbox_core.db.database import Database, Source
 from inbox_core.db.executor import Executor
 from inbox_core.db.transaction import Transaction
 from inbox_core.errors import BatchError, InboxError, InvalidSetting
-from inbox_core.inbox.accept import PatientStore, Result, chunks, store
+from inbox_core.inbox.accept import PatientStore, Result, store
 from inbox_core.inbox.consumer import Consumer
-from inbox_core.inbox.entry import Entry, entry_for
+from inbox_core.inbox.entry import Entry, entry_for, entry_or_error
 from inbox_core.inbox.handlers import Handler
 from inbox_core.inbox.message import DEFAULT_CONSUMER, Message, Receipt
 from inbox_core.inbox.session import session_factory
@@ -103,7 +104,7 @@ class Inbox:
         results: list[Result] = []
         put: Callable[[Executor, list[Entry]], list[Result]]
         put = PatientStore() if tx is None else store
-        for chunk in chunks(messages):
+        for chunk in chunks(map(entry_or_error, messages), lambda it: getattr(it, "size", 0)):
             stored: list[Result] = []
             if entries := [item for item in chunk if type(item) is Entry]:
                 with ExitStack() as held:

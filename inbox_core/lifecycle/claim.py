@@ -63,7 +63,7 @@ class Claim:
         self.db, self.link = db, link
         self.lane, self.lease, self.token, self.ids, self.renewed_at = grant
         self.claimed_at = self.started_at = time.monotonic()
-        self.started = 0
+        self.ended = 0
         self.running: Sequence[Job] = ()
         self.abandoned = False
         self._open = set(self.ids)
@@ -74,6 +74,12 @@ class Claim:
         self._lock = threading.Lock()
 
     # For the working thread.
+
+    def load(self, statement: Statement) -> list[Row]:
+        """The claim's rows, each starting with its id, in running order."""
+        rows = {row[0]: row for row in self.run(statement, id_array(self.ids))}
+        # If any is gone, we have stalled past the lease and others have finished it.
+        return [rows[id] for id in self.ids] if len(rows) == len(self.ids) else []
 
     def start(self, jobs: Sequence[Job]) -> bool:
         """Run these jobs under one time-out, unless the rest of the claim is going back."""
@@ -86,10 +92,10 @@ class Claim:
                 return False
             self.started_at = time.monotonic()
             self.running = jobs
-        self.started += len(jobs)
         return True
 
-    def completed(self, jobs: Iterable[Job]) -> None:
+    def completed(self, jobs: Sequence[Job]) -> None:
+        self.ended += len(jobs)
         with self._lock:
             self._open.difference_update(job.id for job in jobs)
             self.running = ()
@@ -102,6 +108,7 @@ class Claim:
             self._open.discard(job.id)
             self.running = ()
         if is_ours:
+            self.ended += 1
             self._record(job, error, self.run)
 
     def close(self) -> None:

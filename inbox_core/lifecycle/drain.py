@@ -3,16 +3,17 @@
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from inbox_core.db.database import Database
-from inbox_core.db.executor import Statement
+from inbox_core.db.executor import Executor, Statement
 from inbox_core.db.link import Link
 from inbox_core.lifecycle.claim import Claim, Grant
 from inbox_core.lifecycle.lane import CLAIM_SECONDS, Lane, due_in
 
 MAX_CLAIM_BYTES = 8 * 1024 * 1024
 
-_CLAIM = Statement("SELECT {schema}.claim(%s, %s, %s, %s, %s)")
+_CLAIM = Statement("SELECT {schema}.claim(%s, %s, %s, %s, %s, %s)")
 
 
 class Drain:
@@ -28,6 +29,7 @@ class Drain:
         on_error: Callable[[BaseException], None] = lambda error: None,
     ) -> None:
         self.db = db
+        self.holds_connection = any(lane.holds_connection for lane in lanes)
         self.claim: Claim | None = None
         self.attempts = 0
         self.halted = False
@@ -37,28 +39,31 @@ class Drain:
         self._on_error = on_error
 
     def run(self) -> None:
-        with self.db.connect() as link:
+        with self.db.connect() if self.holds_connection else nullcontext() as link:
             progress = True
             while progress:
                 progress = False
-                for lane in self._due(link):
-                    if self.halted or self._stopping() or link.broken:
+                for lane in self._due(link or self.db.reserve):
+                    if self.halted or self._stopping():
                         return
                     progress |= self._serve(link, lane)
-                    if self._enough() or link.broken:
+                    if self._enough() or (link and link.broken):
                         return
 
-    def _due(self, link: Link) -> Sequence[Lane]:
+    def _due(self, executor: Executor) -> Sequence[Lane]:
         """Those that have waited longest come first, so that no lane starves another."""
         if len(self._lanes) == 1:
             return self._lanes
-        waits = due_in(link, (lane.name for lane in self._lanes))
+        waits = due_in(executor, (lane.name for lane in self._lanes))
         due = [lane for lane in self._lanes if waits.get(lane.name) == 0]
         return sorted(due, key=lambda lane: lane.served_at)
 
-    def _serve(self, link: Link, lane: Lane) -> bool:
+    def _serve(self, link: Link | None, lane: Lane) -> bool:
         token, asked_at = str(uuid.uuid4()), time.monotonic()
-        [(ids,)] = link.run(_CLAIM, lane.name, token, lane.lease, lane.claim_size, MAX_CLAIM_BYTES)
+        size = max(lane.claim_size, lane.least_claim)
+        [(ids,)] = (link or self.db.reserve).run(
+            _CLAIM, lane.name, token, lane.lease, size, MAX_CLAIM_BYTES, lane.oldest_first
+        )
         if not ids:
             return ids is not None
         grant = Grant(lane.name, lane.lease, token, ids, asked_at)
@@ -66,8 +71,8 @@ class Drain:
         try:
             lane.work(claim)
         finally:
-            lane.pace(claim.started, time.monotonic() - claim.claimed_at)
-            self.attempts += claim.started
+            lane.pace(claim.ended, time.monotonic() - claim.claimed_at)
+            self.attempts += claim.ended
             try:
                 claim.close()
             finally:
@@ -77,4 +82,4 @@ class Drain:
     def _carry_on(self, claim: Claim) -> bool:
         if self.halted or self._stopping():
             return False
-        return not claim.started or time.monotonic() - claim.claimed_at < 2 * CLAIM_SECONDS
+        return not claim.ended or time.monotonic() - claim.claimed_at < 2 * CLAIM_SECONDS

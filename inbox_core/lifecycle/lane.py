@@ -17,6 +17,9 @@ _DUE_IN = Statement("SELECT * FROM {schema}.due_in(%s)")
 class Lane(ABC):
     """Knows how to do one kind of work. The lifecycle does the rest."""
 
+    holds_connection = True
+    oldest_first = False
+
     def __init__(self, name: str, lease: float) -> None:
         self.name = name
         self.lease = lease
@@ -27,6 +30,11 @@ class Lane(ABC):
     @abstractmethod
     def longest_timeout(self) -> float: ...
 
+    @property
+    def least_claim(self) -> int:
+        """For work that is done in batches, whose pace says little about one job."""
+        return 1
+
     @abstractmethod
     def work(self, claim: Claim) -> None:
         """Start the claim's jobs in order, and complete or fail each."""
@@ -34,9 +42,8 @@ class Lane(ABC):
     def pace(self, jobs: int, seconds: float) -> None:
         """Size the next claim by the last: fast work gets many, slow work gets one."""
         self.served_at = time.monotonic()
-        if jobs:
-            fits = int(CLAIM_SECONDS * jobs / seconds)
-            self.claim_size = max(1, min(fits, max(self.claim_size, 4 * jobs), MAX_CLAIM))
+        fits = int(CLAIM_SECONDS * jobs / seconds)
+        self.claim_size = max(1, min(fits, max(self.claim_size, 4 * jobs), MAX_CLAIM))
 
 
 def due_in(executor: Executor, lanes: Iterable[str]) -> dict[str, float]:

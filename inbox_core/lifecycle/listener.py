@@ -28,11 +28,11 @@ _OPEN_GATE = Statement("SELECT {schema}.open_gate()")
 class Listener:
     """Polls while work is about, and otherwise sleeps until it is notified.
 
-    `on_due` gets the names of the lanes with due work, and returns whether it could use more.
+    `on_due` is told which lanes have due work, and returns whether it could use more.
     """
 
     def __init__(
-        self, db: Database, lanes: Sequence[Lane], on_due: Callable[[list[str]], bool]
+        self, db: Database, lanes: Sequence[Lane], on_due: Callable[[dict[str, bool]], bool]
     ) -> None:
         self._db = db
         self._lanes = [lane.name for lane in lanes]
@@ -69,8 +69,10 @@ class Listener:
         active_at = time.monotonic()
         while not self._stopped.is_set():
             waits = self._look(link)
-            if due := [name for name, seconds in waits.items() if seconds == 0]:
-                self._stopped.wait(_FASTEST_POLL if self._on_due(due) else _SLOWEST_POLL / 2)
+            due = {name: waits.get(name) == 0 for name in self._lanes}
+            wants_more = self._on_due(due)
+            if any(due.values()):
+                self._stopped.wait(_FASTEST_POLL if wants_more else _SLOWEST_POLL / 2)
                 active_at = time.monotonic()
                 continue
             quiet_for = time.monotonic() - active_at

@@ -1,5 +1,6 @@
 """Watches over a drain from the caller's thread: heartbeats, time-outs and slow jobs."""
 
+import threading
 import time
 from concurrent.futures import wait
 from contextlib import suppress
@@ -15,7 +16,7 @@ _INTERVAL = 0.05
 
 def supervise(drain: Drain) -> bool:
     """Run the drain. Returns False if a hung handler's thread had to be left behind."""
-    seats = drain.db.seats
+    seats = drain.db.seats if drain.holds_connection else threading.Semaphore()
     if not seats.acquire(timeout=1):
         return True
     try:

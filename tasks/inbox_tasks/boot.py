@@ -1,17 +1,19 @@
 """The worker's boot step: takes our queue, checks the set-up, and runs the listener."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 from celery import Celery, bootsteps, signals
 from celery.utils.text import str_to_list
 
 from inbox_beat.bell import queue_named
-from inbox_core import InboxError, InvalidSetting, Unavailable
+from inbox_core import Database, InboxError, InvalidSetting, Unavailable
+from inbox_core.lifecycle.lane import Lane
 from inbox_core.lifecycle.listener import Listener
 from inbox_tasks.drain import Drains
 from inbox_tasks.flags import Flags
+from inbox_tasks.relay import Relays
 from inbox_tasks.ringer import Ringer
 
 logger = logging.getLogger("celery_inbox")
@@ -20,8 +22,15 @@ logger = logging.getLogger("celery_inbox")
 _HARD_LIMIT_MARGIN = 30
 
 
-def add_boot_step(app: Celery, drains: Drains) -> None:
-    app.steps["worker"].add(type("Inbox", (_Step,), {"drains": drains}))
+class Parts(NamedTuple):
+    queue: str
+    drains: Drains | None
+    relays: Relays
+    flags: Flags
+
+
+def add_boot_step(app: Celery, parts: Parts) -> None:
+    app.steps["worker"].add(type("Inbox", (_Step,), {"parts": parts}))
     signals.celeryd_init.connect(_remember_queue_options, dispatch_uid=__name__)
 
 
@@ -39,46 +48,60 @@ def _remember_queue_options(instance: Any, options: dict[str, Any], **_: Any) ->
 
 class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
     requires = ("celery.worker.components:Pool",)
-    drains: Drains
+    parts: Parts
 
     def __init__(self, worker: Any, **options: Any) -> None:
         super().__init__(worker, **options)
-        self._listener: Listener | None = None
-        self._flags = self.drains.flags = Flags()
+        self._lanes: dict[Database, list[Lane]] = {}
+        self._listeners: list[Listener] = []
+        self.parts.flags.renew()
         try:
             queues = self._take_queue(worker)
-            self._check(queues)
+            if self.parts.drains is not None:
+                self._take_consumers(self.parts.drains, queues)
+            if self.parts.queue in queues:
+                outbox = self.parts.relays.outbox
+                self._lanes.setdefault(outbox.db, []).extend(outbox.relays.values())
+            for db in self._lanes:
+                _check(db)
         except InboxError as error:
             raise SystemExit(f"celery-inbox can't start: {explained(error)}") from None
-        self._lanes = self.drains.routing.lanes(queues)
-        longest = max((lane.longest_timeout for lane in self._lanes), default=0)
-        task = worker.app.tasks[self.drains.task.name]
-        task.time_limit = task.soft_time_limit = longest + _HARD_LIMIT_MARGIN
 
     def start(self, worker: Any) -> None:
+        _, drains, relays, flags = self.parts
         slots = getattr(worker, "max_concurrency", None) or worker.pool.limit
-        self._ringer = Ringer(self.drains, slots)
+        self._ringer = Ringer(drains, relays, flags, slots)
         signals.task_received.connect(self._on_received)
         signals.worker_shutting_down.connect(self._on_shutdown)
-        if self._lanes:
-            self._listener = Listener(self.drains.db, self._lanes, self._ringer.on_due)
-            self._listener.start()
+        for db, lanes in self._lanes.items():
+            if lanes:
+                self._listeners.append(Listener(db, lanes, self._ringer.on_due))
+                self._listeners[-1].start()
 
     def close(self, worker: Any) -> None:
-        self._flags.stop()
-        if self._listener is not None:
-            self._listener.stop()
+        self.parts.flags.stop()
+        for listener in self._listeners:
+            listener.stop()
 
-    stop = terminate = close
+    def stop(self, worker: Any) -> None:
+        self.parts.relays.finish()
+
+    terminate = close
 
     def _on_received(self, request: Any, **_: Any) -> None:
         self._ringer.on_received(request)
 
     def _on_shutdown(self, **_: Any) -> None:
-        self._flags.stop()
+        self.parts.flags.stop()
+
+    def _take_consumers(self, drains: Drains, queues: set[str]) -> None:
+        drains.routing.check(queues)
+        lanes = self._lanes[drains.db] = drains.routing.lanes(queues)
+        longest = max((lane.longest_timeout for lane in lanes), default=0)
+        drains.task.time_limit = drains.task.soft_time_limit = longest + _HARD_LIMIT_MARGIN
 
     def _take_queue(self, worker: Any) -> set[str]:
-        app, ours = worker.app, self.drains.routing.queue
+        app, ours = worker.app, self.parts.queue
         if ours == app.conf.task_default_queue:
             raise InvalidSetting(
                 f"{ours!r} is the app's default queue, where doorbells would wait behind every"
@@ -90,15 +113,15 @@ class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
         queues = set(app.amqp.queues.consume_from)
         if ours not in queues:
             logger.warning(
-                "this worker leaves out the queue %r: unless another worker takes it, the messages"
-                " of consumers that have no queue of their own are never handled",
+                "this worker leaves out the queue %r: unless another worker takes it, nothing is"
+                " published, and only consumers with queues of their own run",
                 ours,
             )
         return queues
 
-    def _check(self, queues: set[str]) -> None:
-        self.drains.routing.check(queues)
-        try:
-            self.drains.db.check()
-        except Unavailable as error:
-            logger.warning("the schema will be checked later, since %s", error)
+
+def _check(db: Database) -> None:
+    try:
+        db.check()
+    except Unavailable as error:
+        logger.warning("the schema will be checked later, since %s", error)

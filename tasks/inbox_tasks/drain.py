@@ -28,10 +28,12 @@ _CROWDED_SLICE = 0.05
 class Drains:
     """Rings for drains, and runs them."""
 
-    def __init__(self, app: Celery, bell: Bell, db: Database, routing: Routing) -> None:
+    def __init__(
+        self, app: Celery, bell: Bell, db: Database, routing: Routing, flags: Flags
+    ) -> None:
         self.db = db
         self.routing = routing
-        self.flags = Flags()
+        self._flags = flags
         self._bell = bell
 
         def drain(queue: str) -> None:
@@ -48,7 +50,7 @@ class Drains:
             self.ring(queue)
 
     def _run(self, queue: str) -> None:
-        began_at, flags = time.monotonic(), self.flags
+        began_at, flags = time.monotonic(), self._flags
 
         def enough() -> bool:
             return time.monotonic() - began_at > (_CROWDED_SLICE if flags.crowded() else _SLICE)

@@ -9,6 +9,10 @@ _CROWDED_FOR = 2.0
 
 class Flags:
     def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        """New memory, which only processes forked from now on share."""
         self._cells = memoryview(mmap.mmap(-1, 16)).cast("d")
 
     def stop(self) -> None:

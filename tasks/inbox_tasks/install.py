@@ -1,34 +1,41 @@
-"""Adds the inbox to a Celery app."""
+"""Adds the inbox and the outbox to a Celery app."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from celery import Celery
 
 from inbox_beat.bell import Bell
-from inbox_beat.ticks import add_ticks
-from inbox_core import Database, Inbox, InvalidSetting
+from inbox_beat.ticks import add_reaper, add_sweep
+from inbox_core import Inbox, InvalidSetting, Outbox
+from inbox_core.content.names import checked
 from inbox_tasks.accept import add_accept_task
-from inbox_tasks.boot import add_boot_step
+from inbox_tasks.boot import Parts, add_boot_step
+from inbox_tasks.destination import CeleryTask
 from inbox_tasks.drain import Drains
+from inbox_tasks.enqueue import Enqueue
+from inbox_tasks.flags import Flags
+from inbox_tasks.relay import Relays
 from inbox_tasks.routing import Routing
 
 
-@dataclass(frozen=True)
 class Tasks:
-    """What `install` added."""
+    """What `install` added. Without an inbox there is no `accept` or `accept_many`."""
 
-    db: Database
-    inbox: Inbox
     accept: Any
     accept_many: Any
-    drain: Any
+
+    def __init__(self, app: Celery, inbox: Inbox | None, outbox: Outbox) -> None:
+        self.inbox = inbox
+        self.outbox = outbox
+        self.enqueue = Enqueue(app, outbox)
+        self.databases = list(dict.fromkeys(box.db for box in (inbox, outbox) if box))
 
 
 def install(
     app: Celery,
-    inbox: Inbox,
+    inbox: Inbox | None = None,
+    outbox: Outbox | None = None,
     *,
     queue: str = "inbox",
     consumers: Mapping[str, str] | None = None,
@@ -41,20 +48,25 @@ def install(
     """
     if installed(app) is not None:
         raise InvalidSetting("install() has already been called for this app")
-    if not isinstance(inbox, Inbox):
-        raise InvalidSetting(f"install() needs an Inbox, not {type(inbox).__name__}")
-    routing = Routing(inbox, queue, {} if consumers is None else consumers)
-    bell = Bell(app)
-    drains = Drains(app, bell, inbox.db, routing)
-    add_ticks(app, bell, queue, inbox.db, routing.lane_names, drains.ring_for)
-    add_boot_step(app, drains)
-    tasks = app.celery_inbox = Tasks(
-        db=inbox.db,
-        inbox=inbox,
-        accept=add_accept_task(app, inbox, many=False, unordered_keys=unordered_keys),
-        accept_many=add_accept_task(app, inbox, many=True, unordered_keys=unordered_keys),
-        drain=drains.task,
-    )
+    if outbox is None and isinstance(inbox, Inbox):
+        outbox = Outbox(inbox.db, routes={})  # For `enqueue`.
+    if not isinstance(inbox, Inbox | None) or not isinstance(outbox, Outbox):
+        raise InvalidSetting("call install(app, inbox, outbox), with None for a box that is absent")
+    queue = checked("queue", queue, error=InvalidSetting)
+    routing = inbox and Routing(inbox, queue, {} if consumers is None else consumers)
+
+    tasks = app.celery_inbox = Tasks(app, inbox, outbox)
+    for relay in outbox.relays.values():
+        if isinstance(relay.destination, CeleryTask) and relay.destination.app is None:
+            relay.destination.app = app
+    bell, flags, drains = Bell(app), Flags(), None
+    if inbox and routing:
+        tasks.accept = add_accept_task(app, inbox, many=False, unordered_keys=unordered_keys)
+        tasks.accept_many = add_accept_task(app, inbox, many=True, unordered_keys=unordered_keys)
+        drains = Drains(app, bell, inbox.db, routing, flags)
+        add_sweep(app, bell, queue, inbox.db, routing.lane_names, drains.ring_for)
+    add_reaper(app, bell, queue, tasks.databases)
+    add_boot_step(app, Parts(queue, drains, Relays(app, bell, queue, outbox, flags), flags))
     return tasks
 
 

@@ -12,7 +12,7 @@ class Routing:
     """Asks the inbox each time, since handlers may be registered after `install`."""
 
     def __init__(self, inbox: Inbox, queue: str, consumers: Mapping[str, str]) -> None:
-        self.queue = checked("queue", queue, error=InvalidSetting)
+        self.queue = queue
         self._inbox = inbox
         if not isinstance(consumers, Mapping):
             raise InvalidSetting("consumers must map each consumer to the name of its queue")

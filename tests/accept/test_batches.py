@@ -24,7 +24,7 @@ def test_a_mixed_batch_keeps_the_good_ones_and_reports_each_item(inbox, sql):
         message("a"),
     ]
 
-    with pytest.raises(BatchError, match="4 of 8 messages were refused") as raised:
+    with pytest.raises(BatchError, match="4 of 8 items were refused") as raised:
         inbox.accept_many(batch)
     drain(inbox)
 

@@ -53,7 +53,7 @@ def test_the_demo_bills_once_on_its_own_servers_and_leaves_nothing(tmp_path, mis
         tally = {name: int(number) for name, number in re.findall(r"(?m)^  (\w+) +(\d+) ", output)}
         assert tally.pop("failures") >= 16  # 10 flaky orders, 5 tries at the poison, 1 kill.
         assert (tally.pop("sent"), tally.pop("duplicates")) == (440, 240)
-        assert tally == {"effects": 199, "repeated": 0, "lost": 0, "dead": 1}
+        assert tally == {"effects": 199, "shipped": 199, "repeated": 0, "lost": 0, "dead": 1}
 
         shown = dict(re.findall(r"(?m)^(Flower|Database|Logs) +(.+)$", output))
         flower = HTTPConnection(shown["Flower"].removeprefix("http://"), timeout=30)
@@ -82,17 +82,20 @@ def test_the_demo_bills_once_on_its_own_servers_and_leaves_nothing(tmp_path, mis
 
 
 @pytest.mark.parametrize(
-    ("invoiced", "faults"),
+    ("invoiced", "shipped", "faults"),
     [
-        ([1, 2], []),
-        ([1, 2, 2], ["effects", "repeated"]),
-        ([1], ["effects", "lost"]),
-        ([1, 1], ["repeated", "lost"]),
-        ([1, 2, 3], ["effects"]),
+        ([1, 2], [1, 2], []),
+        ([1, 2, 2], [1, 2], ["effects", "repeated"]),
+        ([1], [1, 2], ["effects", "lost"]),
+        ([1, 1], [1, 2], ["repeated", "lost"]),
+        ([1, 2], [1, 1], ["repeated", "lost"]),
+        ([1, 2, 3], [1, 2, 3], ["effects", "shipped"]),
     ],
-    ids=["right", "repeated", "lost", "one of each", "poison billed"],
+    ids=["right", "repeated", "lost", "one of each", "one of each downstream", "poison billed"],
 )
-def test_the_tally_passes_only_one_effect_for_each_good_order(inbox, url, invoiced, faults):
+def test_the_tally_passes_only_one_effect_for_each_good_order(
+    inbox, url, invoiced, shipped, faults
+):
     @inbox.handler("order.paid")
     def refuse(order, ctx):
         raise PermanentError("poison")
@@ -105,4 +108,5 @@ def test_the_tally_passes_only_one_effect_for_each_good_order(inbox, url, invoic
         db.execute(SENT_TABLE)
         db.execute("INSERT INTO sent VALUES (1), (1), (2), (3)")
         db.execute("INSERT INTO invoices (order_id, cents) SELECT unnest(%s::int[]), 1", [invoiced])
+        db.execute("INSERT INTO parcels (order_id) SELECT unnest(%s::int[])", [shipped])
         assert [fault.split()[0] for fault in Tally.read(db).faults()] == faults

@@ -58,7 +58,7 @@ def generator(payload, ctx):
         (generator, "is a generator"),
         (lambda payload: None, r"must take \(payload, ctx\)"),
         (lambda payload, ctx, more: None, r"must take \(payload, ctx\)"),
-        ("text", "must be a function"),
+        ("text", "expected a function"),
     ],
 )
 def test_a_handler_that_cannot_run_is_refused(inbox, function, reason):

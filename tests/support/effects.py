@@ -42,10 +42,24 @@ def write_effect(payload, ctx):
     write(ctx)
 
 
-def drain_through_errors(box):
+def emit(outbox, type="thing", payload=None, **options):
+    with outbox.db.engine.begin() as tx:
+        return outbox.emit(tx, type, payload, **options)
+
+
+def deliveries(outbox, event):
+    return outbox.admin.all_tenants().deliveries(event.id)
+
+
+def states(outbox, *events):
+    """(status, attempts) of each delivery."""
+    return [(it.status, it.attempts) for event in events for it in deliveries(outbox, event)]
+
+
+def drain_through_errors(*boxes):
     for _ in range(1000):
         with suppress(Exception):
-            return drain(box)
+            return drain(*boxes)
     raise AssertionError("every drain raised")
 
 
@@ -90,7 +104,7 @@ class Sql:
         self("UPDATE inbox.claims SET expires_at = clock_timestamp()")
 
     def make_due(self):
-        self("UPDATE inbox.work SET due_at = NULL")
+        self("UPDATE inbox.work SET due_at = NULL; UPDATE inbox.lanes SET retry_at = NULL")
 
     def hold_commits(self):
         """A transaction that has written an effect stops between its last statement and COMMIT."""

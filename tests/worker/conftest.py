@@ -8,21 +8,9 @@ from pytest_celery import CeleryTestBroker, CeleryTestSetup
 
 from inbox_beat.bell import queue_named
 from inbox_tasks import install
-from inbox_tasks.demo.servers import RabbitMQ, Valkey, wait_until
+from inbox_tasks.demo.servers import wait_until
 from tests.support.proxy import Proxy
 from tests.worker.nodes import LocalBroker, LocalProcess, Worker
-
-
-@pytest.fixture(scope="session")
-def valkey():
-    with Valkey() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def rabbitmq():
-    with RabbitMQ() as server:
-        yield server
 
 
 @pytest.fixture

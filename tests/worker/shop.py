@@ -12,10 +12,11 @@ import sqlalchemy as sa
 import time_machine
 from celery import Celery, signals
 
-from inbox_core import Inbox, PermanentError
+from inbox_core import Inbox, Outbox, PermanentError
+from inbox_core.destinations import InboxConsumer
 from inbox_core.inbox.consumer import Consumer
 from inbox_core.lifecycle.listener import Listener
-from inbox_tasks import install
+from inbox_tasks import CeleryTask, install
 from tests.support.effects import write
 from tests.support.payloads import ORDER, Order
 
@@ -27,7 +28,33 @@ if "pool_size" in SETUP:
     database = database.replace("postgresql:", "postgresql+psycopg:")
     database = sa.create_engine(database, pool_size=SETUP["pool_size"], max_overflow=0)
 inbox = Inbox(database, **SETUP.get("inbox", {}))
-tasks = install(app, inbox, **SETUP["install"])
+
+
+def announces_and_pauses(event):
+    mark(f"{event.id} {event.body.decode()}")
+    InboxConsumer(inbox).publish(event)
+    pause("published")
+
+
+def stuck(event):
+    pause("stuck")
+
+
+def quick(event):
+    mark(event.id)
+
+
+outbox = Outbox(
+    inbox.db,
+    routes={
+        "thing": [announces_and_pauses],
+        "both": [stuck, quick],
+        "quick": [quick],
+        "task": [CeleryTask("receives")],
+    },
+    **SETUP.get("inbox", {}),
+)
+tasks = install(app, None if SETUP.get("no_inbox") else inbox, outbox, **SETUP["install"])
 assert "inbox.reap" in app.conf.beat_schedule  # Reading it makes the next line replace it.
 app.conf.update(SETUP["celery"])
 
@@ -153,3 +180,20 @@ def chore(name=None):
 @app.task(name="echo")
 def echo_task(value):
     return value
+
+
+@app.task(name="receives", bind=True)
+def receives(task, payload):
+    mark(f"{payload} {task.request.event_id} {task.request.event_tenant}")
+
+
+@app.task(name="add")
+def add(*numbers):
+    return sum(sum(it) if isinstance(it, list) else it for it in numbers)
+
+
+@inbox.handler("announces")
+def announces(payload, ctx):
+    outbox.emit(ctx.session, "task", payload, id=ctx.message.id)
+    tasks.enqueue(ctx.connection, chore.s(f"enqueued in attempt {ctx.attempt}"))
+    assert ctx.attempt == 2

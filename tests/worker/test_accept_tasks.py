@@ -206,4 +206,6 @@ def test_payloads_appear_in_no_log_line_or_event(shop, stranger):
     assert "in flaky" in worker.logs()
     assert secret not in worker.logs() + repr(events)
     assert {it["name"] for it in events if it["type"] == "task-received"} == {"chore"}
-    assert not {"inbox.drain", "inbox.reap", "inbox.sweep"} & {it.get("name") for it in events}
+    assert not {"inbox.drain", "inbox.reap", "inbox.relay", "inbox.sweep"} & {
+        it.get("name") for it in events
+    }

@@ -28,6 +28,6 @@ def test_the_readme_bills_an_order_once(url, sql, tmp_path):
             stack.callback(Process(command, tmp_path / "log", env, tmp_path).kill)
         subprocess.run(["python", "send.py"], env=env, cwd=tmp_path, check=True)
 
-        wait_until(lambda: sql.count("invoices") and not sql.count("inbox.work"), "the invoice")
+        wait_until(lambda: "mailing {'order': 1}" in (tmp_path / "log").read_text(), "the mail")
 
     assert sql("SELECT * FROM invoices") == [(1, 950)]

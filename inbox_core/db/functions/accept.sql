@@ -9,7 +9,7 @@ DECLARE
     _ids bigint[] := ARRAY(
         SELECT nextval('work_ids') FROM generate_series(1, jsonb_array_length(_batch))
     );
-    _stored integer;
+    _new new_work[];
 BEGIN
     IF _lock_timeout IS NOT NULL THEN
         PERFORM set_config('lock_timeout', _lock_timeout, true);
@@ -37,24 +37,13 @@ BEGIN
                  tenant COLLATE "C", id
         ON CONFLICT ON CONSTRAINT receipts_identity DO NOTHING
         RETURNING id
-    ), added AS (
-        INSERT INTO work (id, lane, tenant, key, size, status, due_at)
-        SELECT id, 'inbox:' || consumer, tenant, key, octet_length(payload),
-               CASE WHEN key IS NULL THEN 'pending' ELSE 'queued' END::status,
-               clock_timestamp() + make_interval(secs => delay)
-        FROM incoming
-        WHERE (id IN (SELECT id FROM stored)) IS TRUE  -- as a hash look-up, never a nested loop
-        RETURNING lane, tenant, key
-    ), hinted AS (
-        INSERT INTO key_hints (lane, tenant, key)
-        SELECT DISTINCT lane, tenant, key FROM added WHERE key IS NOT NULL
     )
-    SELECT count(*) INTO _stored FROM added;
+    SELECT array_agg((id, 'inbox:' || consumer, tenant, key, octet_length(payload), delay)::new_work)
+    INTO _new FROM incoming
+    WHERE (id IN (SELECT id FROM stored)) IS TRUE;  -- as a hash look-up, never a nested loop
+    PERFORM add_work(_new);
 
-    IF _stored > 0 THEN
-        PERFORM wake();
-    END IF;
-    IF _stored = cardinality(_ids) THEN
+    IF cardinality(_new) = cardinality(_ids) THEN
         RETURN to_json(_ids);
     END IF;
 

@@ -56,7 +56,8 @@ END $$;
 -- Returns the claimed ids in running order. NULL means that nothing is due, and an empty array
 -- that this call only spent hints, so that the next may find something.
 CREATE OR REPLACE FUNCTION claim(
-    _lane text, _token uuid, _lease float8, _limit integer, _bytes integer
+    _lane text, _token uuid, _lease float8, _limit integer, _bytes integer,
+    _oldest_first boolean DEFAULT false
 ) RETURNS bigint[]
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
@@ -67,6 +68,10 @@ DECLARE
     _served text;
     _promoted boolean := false;
 BEGIN
+    IF opens_in(_lane) <> 0 THEN
+        RETURN NULL;
+    END IF;
+
     -- Work that isn't due stays out of the ready index, where it would slow every claim.
     UPDATE work SET due_at = NULL
     WHERE id = ANY (ARRAY(
@@ -114,6 +119,10 @@ BEGIN
         IF _ids = '{}' THEN
             RETURN CASE WHEN _promoted THEN _ids END;
         END IF;
+    END IF;
+
+    IF _oldest_first THEN
+        _ids := ARRAY(SELECT unnest(_ids) ORDER BY 1);
     END IF;
 
     -- The attempt is counted now, so that a crash can't hide it.

@@ -33,23 +33,3 @@ LANGUAGE sql SET search_path FROM CURRENT AS $$
     SELECT pg_advisory_unlock(gate());
     SELECT pg_notify(current_schema(), '');
 $$;
-
--- The seconds until each lane has something to claim: 0 for now, NULL if nothing is in sight.
-CREATE OR REPLACE FUNCTION due_in(_lanes text[]) RETURNS TABLE (name text, seconds float8)
-LANGUAGE plpgsql PINNED AS $$
-BEGIN
-    FOREACH name IN ARRAY _lanes LOOP
-        IF first_tenant(name, '') IS NOT NULL OR EXISTS (
-            SELECT FROM work
-            WHERE lane = name AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
-        ) THEN
-            seconds := 0;
-        ELSE
-            SELECT greatest(extract(epoch FROM due_at - clock_timestamp()), 0) INTO seconds
-            FROM work
-            WHERE lane = name AND status IN ('pending', 'retryable') AND due_at IS NOT NULL
-            ORDER BY due_at LIMIT 1;
-        END IF;
-        RETURN NEXT;
-    END LOOP;
-END $$;

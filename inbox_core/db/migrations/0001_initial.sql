@@ -31,6 +31,40 @@ CREATE TABLE quarantine (
     body bytea NOT NULL
 );
 
+CREATE TABLE events (
+    id bigint PRIMARY KEY,
+    occurred_at timestamptz NOT NULL,
+    receipt_id bigint,
+    version integer NOT NULL,
+    event_id text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    type text COLLATE "C" NOT NULL,
+    key text COLLATE "C",
+    correlation_id text NOT NULL,
+    causation_id text,
+    fingerprint bytea NOT NULL,
+    headers text,
+    payload text NOT NULL,
+    CONSTRAINT events_identity UNIQUE (event_id, tenant)
+);
+
+CREATE TABLE deliveries (
+    id bigint PRIMARY KEY,
+    event bigint NOT NULL,
+    has_recipients boolean NOT NULL DEFAULT false,
+    destination text COLLATE "C" NOT NULL
+);
+
+CREATE INDEX deliveries_event ON deliveries (event);
+
+CREATE TABLE recipients (
+    delivery bigint NOT NULL,
+    recipient text COLLATE "C" NOT NULL,
+    PRIMARY KEY (delivery, recipient)
+);
+
+CREATE TYPE new_work AS (id bigint, lane text, tenant text, key text, size integer, delay float8);
+
 CREATE TABLE work (
     id bigint PRIMARY KEY,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -68,7 +102,10 @@ CREATE TABLE key_hints (
 
 CREATE TABLE lanes (
     lane text COLLATE "C" PRIMARY KEY,
-    last_tenant text COLLATE "C" NOT NULL DEFAULT ''
+    last_tenant text COLLATE "C" NOT NULL DEFAULT '',
+    down_since timestamptz,
+    retry_at timestamptz,
+    error text
 );
 
 CREATE TABLE claims (

@@ -34,8 +34,9 @@ def _installation() -> Iterator[Tasks]:
 def migrate(sql: bool) -> None:
     """Create or upgrade the schema."""
     with _installation() as tasks:
-        if sql:
-            click.echo(tasks.db.migration_sql(), nl=False)
-        else:
-            tasks.db.migrate()
-            click.echo(f"Schema {tasks.db.schema} is at version {VERSION}.")
+        for db in tasks.databases:
+            if sql:
+                click.echo(db.migration_sql(), nl=False)
+            else:
+                db.migrate()
+                click.echo(f"Schema {db.schema} is at version {VERSION}.")

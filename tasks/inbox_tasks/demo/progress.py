@@ -14,7 +14,7 @@ _PLAIN_LINE_SECONDS = 2
 _ERASE_LINE = "\r\x1b[K"
 _COUNTS = """
     SELECT (SELECT count(*) FROM sent),
-           (SELECT count(*) FROM inbox.receipts),
+           (SELECT count(*) FROM inbox.receipts WHERE consumer = 'default'),
            (SELECT count(*) FROM invoices)
 """
 

@@ -36,7 +36,10 @@ def run(orders: int, *, keep: bool) -> bool:
             click.secho(f"FAILED: {'; '.join(faults)}.", fg="red")
         else:
             seconds = time.monotonic() - began_at
-            click.secho(f"Every good order was billed exactly once ({seconds:.0f} s).", fg="green")
+            click.secho(
+                f"Every good order was billed and shipped exactly once ({seconds:.0f} s).",
+                fg="green",
+            )
         if keep:
             with suppress(KeyboardInterrupt):
                 _keep_running(cluster, orders + 1)

@@ -15,6 +15,13 @@ class Invoice(Base):
     cents: Mapped[int]
 
 
+class Parcel(Base):
+    __tablename__ = "parcels"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    order_id: Mapped[int]
+
+
 class Product(Base):
     __tablename__ = "products"
 

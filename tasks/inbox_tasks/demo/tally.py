@@ -7,11 +7,11 @@ import psycopg
 
 _TALLY = """
     WITH dead AS (
-        SELECT message_id::integer AS order_id
-        FROM inbox.work JOIN inbox.receipts USING (id) WHERE status = 'dead'
+        SELECT (payload::json ->> 'id')::integer AS order_id
+        FROM inbox.work LEFT JOIN inbox.receipts USING (id) WHERE status = 'dead'
     ), lost AS (
         SELECT order_id FROM sent
-        EXCEPT SELECT order_id FROM invoices
+        EXCEPT (SELECT order_id FROM invoices INTERSECT SELECT order_id FROM parcels)
         EXCEPT SELECT order_id FROM dead
     )
     SELECT (SELECT count(*) FROM sent),
@@ -19,7 +19,9 @@ _TALLY = """
            (SELECT count(*) FROM inbox.failures),
            (SELECT count(*) FROM inbox.failures WHERE error_class = 'LeaseExpired'),
            (SELECT count(*) FROM invoices),
-           (SELECT count(*) - count(DISTINCT order_id) FROM invoices),
+           (SELECT count(*) FROM parcels),
+           (SELECT count(*) - count(DISTINCT order_id) FROM invoices)
+               + (SELECT count(*) - count(DISTINCT order_id) FROM parcels),
            (SELECT count(*) FROM lost),
            (SELECT count(*) FROM dead),
            (SELECT count(*) FROM inbox.quarantine)
@@ -33,6 +35,7 @@ class Tally:
     failures: int
     crashes: int
     effects: int
+    shipped: int
     repeated: int
     lost: int
     dead: int
@@ -46,7 +49,8 @@ class Tally:
     def faults(self) -> list[str]:
         # One order is poison: it must end as a dead letter, and leave no invoice.
         billable = self.sent - self.duplicates - 1
-        expected = {"effects": billable, "repeated": 0, "lost": 0, "dead": 1, "quarantined": 0}
+        expected = {"effects": billable, "shipped": billable}
+        expected |= {"repeated": 0, "lost": 0, "dead": 1, "quarantined": 0}
         return [
             f"{name} is {getattr(self, name):,} and should be {number:,}"
             for name, number in expected.items()
@@ -59,8 +63,9 @@ class Tally:
             ("duplicates", self.duplicates, "of them were copies"),
             ("failures", self.failures, f"attempts rolled back, {self.crashes} by a lost worker"),
             ("effects", self.effects, "invoices, in a table with no unique constraint"),
-            ("repeated", self.repeated, "invoices for an order that already had one"),
-            ("lost", self.lost, "orders with neither an invoice nor a dead letter"),
+            ("shipped", self.shipped, "parcels, by a second consumer that the outbox feeds"),
+            ("repeated", self.repeated, "invoices or parcels for an order that already had one"),
+            ("lost", self.lost, "orders neither billed and shipped nor kept as dead letters"),
             ("dead", self.dead, "kept as a dead letter, with its errors"),
         ]
         return "\n".join(f"  {name:<10} {number:>7,}  {meaning}" for name, number, meaning in rows)

@@ -1,0 +1,55 @@
+-- Whether a lane may be claimed from, and when it will have something to claim.
+
+-- The seconds until the lane opens: 0 if it is open.
+CREATE OR REPLACE FUNCTION opens_in(_lane text) RETURNS float8
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN greatest(
+        (SELECT extract(epoch FROM retry_at - clock_timestamp()) FROM lanes WHERE lane = _lane), 0
+    );
+END $$;
+
+-- The seconds until each lane has something to claim: 0 for now, NULL if nothing is in sight.
+CREATE OR REPLACE FUNCTION due_in(_lanes text[]) RETURNS TABLE (name text, seconds float8)
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
+    FOREACH name IN ARRAY _lanes LOOP
+        IF first_tenant(name, '') IS NOT NULL OR EXISTS (
+            SELECT FROM work
+            WHERE lane = name AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
+        ) THEN
+            seconds := 0;
+        ELSE
+            SELECT greatest(extract(epoch FROM due_at - clock_timestamp()), 0) INTO seconds
+            FROM work
+            WHERE lane = name AND status IN ('pending', 'retryable') AND due_at IS NOT NULL
+            ORDER BY due_at LIMIT 1;
+        END IF;
+        IF seconds IS NOT NULL THEN
+            seconds := seconds + greatest(opens_in(name) - seconds, 0);
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+-- The lanes, among those whose names start with `_prefix`, in which work waits to be claimed.
+CREATE OR REPLACE FUNCTION waiting_lanes(_prefix text) RETURNS SETOF text
+LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _lane text COLLATE "C" := _prefix;
+BEGIN
+    LOOP
+        _lane := least(
+            (SELECT lane FROM work
+             WHERE lane > _lane AND status IN ('pending', 'retryable') AND due_at IS NULL
+               AND NOT alone
+             ORDER BY lane LIMIT 1),
+            (SELECT lane FROM work
+             WHERE lane > _lane AND status IN ('pending', 'retryable') AND due_at IS NOT NULL
+             ORDER BY lane LIMIT 1),
+            (SELECT lane FROM key_hints WHERE lane > _lane ORDER BY lane LIMIT 1)
+        );
+        EXIT WHEN _lane IS NULL OR NOT starts_with(_lane, _prefix);
+        RETURN NEXT _lane;
+    END LOOP;
+END $$;

@@ -1,0 +1,34 @@
+"""Refuses functions that would return without having done their work."""
+
+import inspect
+from collections.abc import Callable
+
+from inbox_core.errors import InvalidSetting
+
+
+def name_of(function: object) -> str:
+    function = getattr(function, "func", function)  # A partial.
+    return getattr(function, "__qualname__", type(function).__qualname__)
+
+
+def check_callable(function: Callable[..., object], *parameters: str) -> None:
+    if not callable(function):
+        raise InvalidSetting(f"expected a function, not {type(function).__name__}")
+    name = name_of(function)
+    for it in function, type(function).__call__:
+        if inspect.iscoroutinefunction(it) or inspect.isasyncgenfunction(it):
+            raise InvalidSetting(f"{name} is async; write it with a plain def")
+        if inspect.isgeneratorfunction(it):
+            raise InvalidSetting(f"{name} is a generator, so it would never run")
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise InvalidSetting(f"{name} must take ({', '.join(parameters)})") from None
+    except ValueError:
+        pass  # Some built-in functions don't publish a signature.
+
+
+def refuse_unrun(result: object, name: str) -> None:
+    """A wrapper can hide a coroutine or a generator until it is called."""
+    if result is not None and (inspect.isawaitable(result) or inspect.isgenerator(result)):
+        raise InvalidSetting(f"{name} returned before it had run")

@@ -1,0 +1,1 @@
+"""Emitting events in a transaction, and publishing them once it has committed."""

@@ -1,0 +1,56 @@
+"""An AMQP exchange as a destination."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import kombu
+
+from inbox_core.errors import InvalidSetting
+from inbox_core.outbox.destination import BatchDestination
+from inbox_core.outbox.destinations.publisher import Publisher
+from inbox_core.outbox.event import Event
+
+_PERSISTENT = 2
+_LONGEST_PROPERTY = 255
+
+
+@dataclass
+class Exchange(BatchDestination):
+    """A name means a durable topic exchange. The routing key is the event's type unless given."""
+
+    broker: str | kombu.Connection = field(repr=False)
+    exchange: str | kombu.Exchange
+    routing_key: str | Callable[[Event], str] | None = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        broker = kombu.Connection(self.broker) if isinstance(self.broker, str) else self.broker
+        if broker.transport.driver_type != "amqp":
+            raise InvalidSetting("Exchange needs an AMQP broker: no other confirms what it routes")
+        exchange = self.exchange
+        self._exchange = (
+            kombu.Exchange(exchange, "topic") if isinstance(exchange, str) else exchange
+        )
+        self._publisher = Publisher(lambda: broker)
+        self.name = self.name or f"exchange:{self._exchange.name}"
+
+    def publish_many(self, events: Sequence[Event]) -> list[BaseException | None]:
+        return self._publisher.publish([partial(self._send, event) for event in events])
+
+    def _send(self, event: Event, producer: kombu.Producer) -> None:
+        key = self.routing_key(event) if callable(self.routing_key) else self.routing_key
+        id = event.id.encode()
+        producer.publish(
+            event.body,
+            exchange=self._exchange.name,
+            routing_key=event.type if key is None else key,
+            declare=[self._exchange],
+            delivery_mode=_PERSISTENT,
+            content_type="application/json",
+            content_encoding="utf-8",
+            message_id=event.id if len(id) <= _LONGEST_PROPERTY else hashlib.sha256(id).hexdigest(),
+            type=event.type,
+            headers={**event.headers, **event.metadata()},
+        )

@@ -1,0 +1,23 @@
+"""A plain function as a destination."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from inbox_core.lifecycle.callables import check_callable, name_of, refuse_unrun
+from inbox_core.outbox.event import Event
+
+
+@dataclass
+class Function:
+    """Its name leaves out the module, which changes when a file moves or runs as a script."""
+
+    function: Callable[[Event], object]
+    name: str = ""
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        check_callable(self.function, "event")
+        self.name = self.name or name_of(self.function)
+
+    def publish(self, event: Event) -> None:
+        refuse_unrun(self.function(event), self.name)

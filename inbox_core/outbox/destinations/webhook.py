@@ -1,0 +1,143 @@
+"""An HTTP endpoint as a destination, signed as Standard Webhooks specifies."""
+
+import base64
+import binascii
+import hmac
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
+from urllib.parse import quote
+
+import msgspec
+import urllib3
+from urllib3 import exceptions
+
+from inbox_core.errors import InboxError, InvalidSetting, PermanentError, RetryLater, Unavailable
+from inbox_core.options import Duration, seconds
+from inbox_core.outbox.event import Event
+
+_GENERATED_ID = re.compile("evt_[0-9a-f]{32}")
+_CONNECT_TIMEOUT = 5
+_LONGEST_RETRY_AFTER = 24 * 3600
+_MOST_READ = 16 * 1024
+
+
+class WebhookFailed(InboxError):
+    code = "webhook_failed"
+    retryable = True
+
+
+@dataclass
+class Webhook:
+    """`secret` is `whsec_` and base64. Give several while rotating, and each signs."""
+
+    url: str = field(repr=False)
+    secret: str | Sequence[str] = field(repr=False)
+    _: KW_ONLY
+    name: str = ""
+    timeout: Duration = 15
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ca_certs: str | None = None
+    threads: int = 4
+
+    def __post_init__(self) -> None:
+        try:
+            url = urllib3.util.parse_url(self.url)
+        except exceptions.LocationParseError:
+            url = urllib3.util.Url()
+        if url.scheme not in ("http", "https") or not url.host or url.auth:
+            raise InvalidSetting(
+                "a webhook's URL must be http or https; put credentials in headers="
+            )
+        secrets = [self.secret] if isinstance(self.secret, str) else self.secret or [""]
+        self._keys = [_key(secret) for secret in secrets]
+        self._timeout = seconds("timeout", self.timeout, least=0.01)
+        self._pools: dict[int, urllib3.PoolManager] = {}
+        # The path and the query often hold a token.
+        self.name = self.name or f"webhook:{url.netloc}"
+
+    def publish(self, event: Event) -> None:
+        status, retry_after = self._post(_id(event), _body(event))
+        if 200 <= status < 300:
+            return
+        if status == 410:
+            raise PermanentError("the endpoint answered 410 Gone")
+        if retry_after is not None and status in (429, 503):
+            with suppress(exceptions.InvalidHeader):
+                wait = urllib3.Retry(retry_after_max=_LONGEST_RETRY_AFTER).parse_retry_after(
+                    retry_after
+                )
+                raise RetryLater(max(wait, 1))
+        raise WebhookFailed(f"the endpoint answered {status}")
+
+    def _post(self, id: str, body: bytes) -> tuple[int, str | None]:
+        if (pool := self._pools.get(os.getpid())) is None:
+            pool = urllib3.PoolManager(maxsize=self.threads, ca_certs=self.ca_certs)
+            self._pools[os.getpid()] = pool
+        timeout = urllib3.Timeout(self._timeout, connect=min(self._timeout, _CONNECT_TIMEOUT))
+        try:
+            response = pool.urlopen(
+                "POST",
+                self.url,
+                body=body,
+                headers={**self.headers, **self._signed(id, body)},
+                timeout=timeout,
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+        except (exceptions.ConnectTimeoutError, exceptions.SSLError) as error:
+            raise Unavailable(f"the endpoint can't be reached: {error}") from None
+        except exceptions.HTTPError as error:
+            raise WebhookFailed(f"the endpoint didn't answer: {type(error).__name__}") from None
+        _release(response)
+        return response.status, response.headers.get("Retry-After")
+
+    def _signed(self, id: str, body: bytes) -> dict[str, str]:
+        timestamp = str(int(time.time()))
+        content = f"{id}.{timestamp}.".encode() + body
+        digests = (base64.b64encode(hmac.digest(key, content, "sha256")) for key in self._keys)
+        return {
+            "content-type": "application/json",
+            "webhook-id": id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": " ".join(f"v1,{digest.decode()}" for digest in digests),
+        }
+
+
+def _key(secret: object) -> bytes:
+    with suppress(binascii.Error, ValueError):
+        if isinstance(secret, str):
+            encoded = secret.strip().removeprefix("whsec_")
+            if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+                return key
+    raise InvalidSetting("a webhook's secret must be whsec_ followed by a key in base64")
+
+
+def _id(event: Event) -> str:
+    """Receivers deduplicate on this alone, and two tenants may have chosen the same id."""
+    is_shared = event.tenant is not None and not _GENERATED_ID.fullmatch(event.id)
+    parts = [event.tenant or "", event.id] if is_shared else [event.id]
+    return ":".join(quote(part, safe="").replace(".", "%2E") for part in parts)
+
+
+def _body(event: Event) -> bytes:
+    envelope = {
+        "type": event.type,
+        "timestamp": event.occurred_at.isoformat(),
+        "data": msgspec.Raw(event.body),
+        "metadata": {**event.headers, **event.metadata()},
+    }
+    return msgspec.json.encode(envelope)
+
+
+def _release(response: urllib3.BaseHTTPResponse) -> None:
+    """Only the status matters. Reading a short body keeps the connection usable."""
+    with suppress(exceptions.HTTPError):
+        response.read1(_MOST_READ, decode_content=False)
+    if not response.closed:
+        response.close()
+    response.release_conn()

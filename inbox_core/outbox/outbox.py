@@ -1,0 +1,100 @@
+"""The outbox, as applications use it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+from inbox_core.admin.outbox import OutboxAdmin
+from inbox_core.content.entry import chunks
+from inbox_core.content.names import Identifier, checked
+from inbox_core.db.database import Database, Source
+from inbox_core.db.transaction import Transaction
+from inbox_core.errors import BatchError, InboxError, InvalidMessage
+from inbox_core.lifecycle.policy import Policy
+from inbox_core.options import Duration, seconds
+from inbox_core.outbox.destination import Target
+from inbox_core.outbox.emit import Draft, draft_for, store
+from inbox_core.outbox.event import Event
+from inbox_core.outbox.relay import Relay
+from inbox_core.outbox.routes import Routes
+
+
+class Outbox:
+    """Publishes an event, at least once, if and only if its transaction commits."""
+
+    def __init__(
+        self,
+        db: Database | Source,
+        routes: Mapping[str, Sequence[Target]],
+        *,
+        lease: Duration = 15,
+        timeout: Duration = 60,
+        max_attempts: int = 15,
+        retry_base: Duration = 1,
+        retry_max: Duration = 600,
+    ) -> None:
+        self.db = Database.of(db)
+        self.admin = OutboxAdmin(self.db)
+        self._lease = seconds("lease", lease, least=0.2)
+        self._policy = Policy().overridden(
+            timeout=timeout, max_attempts=max_attempts, retry_base=retry_base, retry_max=retry_max
+        )
+        self._routes = Routes(routes)
+        self.relays: dict[str, Relay] = {}
+        for destination in self._routes.destinations.values():
+            self.add_destination(destination)
+
+    def emit(
+        self,
+        tx: Transaction,
+        type: str,
+        payload: Any,
+        *,
+        id: Identifier | None = None,
+        tenant: Identifier | None = None,
+        version: int = 1,
+        key: Identifier | None = None,
+        delay: Duration | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Event:
+        """Record an event in `tx`. Emitting the same `id` and content again adds nothing."""
+        event = Event(
+            type,
+            payload,
+            id=id,
+            tenant=tenant,
+            version=version,
+            key=key,
+            delay=delay,
+            headers=headers,
+        )
+        [result] = store(self.db.join(tx), [event], [self._draft(event)])
+        if isinstance(result, InboxError):
+            raise result
+        return result
+
+    def emit_many(self, tx: Transaction, events: Iterable[Event]) -> list[Event]:
+        """Checks all before it records any. Ids that conflict raise `BatchError` at the end."""
+        return self._store(tx, [(event, self._draft(event)) for event in events])
+
+    def add_destination(self, destination: Target) -> None:
+        """For `install`: a destination that no route names."""
+        name = self._routes.add(destination)
+        if name not in self.relays:
+            self.relays[name] = Relay(self._routes.destinations[name], self._lease, self._policy)
+
+    def emit_to(self, tx: Transaction, destination: str, events: Iterable[Event]) -> list[Event]:
+        """For `install`: emit past the routes."""
+        return self._store(tx, [(event, draft_for(event, [destination])) for event in events])
+
+    def _draft(self, event: Event) -> Draft:
+        if not isinstance(event, Event):
+            raise InvalidMessage(f"expected an Event, not {type(event).__name__}")
+        return draft_for(event, self._routes.names_for(checked("type", event.type)))
+
+    def _store(self, tx: Transaction, drafts: list[tuple[Event, Draft]]) -> list[Event]:
+        executor, results = self.db.join(tx), []
+        for chunk in chunks(drafts, lambda it: it[1].size):
+            results += store(executor, *zip(*chunk, strict=True))
+        if any(isinstance(result, InboxError) for result in results):
+            raise BatchError(results)
+        return cast(list[Event], results)

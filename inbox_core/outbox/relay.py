@@ -1,0 +1,121 @@
+"""A relay: the lane whose work is publishing to one destination, outside any transaction."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import UTC
+
+from inbox_core.db.executor import Executor, Row, Statement
+from inbox_core.errors import InvalidSetting, Unavailable
+from inbox_core.lifecycle.callables import refuse_unrun
+from inbox_core.lifecycle.claim import Claim, Job, id_array, logger
+from inbox_core.lifecycle.failure import Failure
+from inbox_core.lifecycle.lane import Lane
+from inbox_core.lifecycle.policy import Policy
+from inbox_core.options import count
+from inbox_core.outbox.destination import BatchDestination, Destination
+from inbox_core.outbox.destinations.recipients import Recipients
+from inbox_core.outbox.event import Event, stored_event
+
+PREFIX = "outbox:"
+
+_CLAIMED = Statement("SELECT * FROM {schema}.claimed_deliveries(%s::bigint[])")
+_MARK = Statement("SELECT {schema}.mark_published(%s, %s, %s::bigint[], %s)")
+_WAITING = Statement("SELECT * FROM {schema}.waiting_lanes(%s)")
+
+_Wave = dict[Job, Event]
+
+
+class Relay(Lane):
+    holds_connection = False
+    oldest_first = True
+
+    def __init__(self, destination: Destination, lease: float, policy: Policy) -> None:
+        super().__init__(PREFIX + destination.name, lease)
+        self.destination = destination
+        self.threads = count("threads", getattr(destination, "threads", 1))
+        self._policy = policy
+        self._is_down = False
+
+    @property
+    def longest_timeout(self) -> float:
+        return self._policy.timeout
+
+    @property
+    def least_claim(self) -> int:
+        """A batch costs about one round trip, however slow. An outage is probed with one event."""
+        batches = isinstance(self.destination, BatchDestination) and not self._is_down
+        return getattr(self.destination, "batch_size", 1) if batches else 1
+
+    def work(self, claim: Claim) -> None:
+        for wave in self._waves(claim.load(_CLAIMED)):
+            if not claim.start(list(wave)) or not self._settle(claim, self._publish(claim, wave)):
+                return
+
+    def _waves(self, rows: Sequence[Row]) -> Iterator[_Wave]:
+        size, wave = self.least_claim, {}
+        for row in rows:
+            event = _event(row)
+            wave[Job(row[0], row[1], row[2], event.type, self._policy)] = event
+            if len(wave) == size:
+                yield wave
+                wave = {}
+        if wave:
+            yield wave
+
+    def _publish(self, claim: Claim, wave: _Wave) -> dict[Job, BaseException | None]:
+        destination = self.destination
+        try:
+            if isinstance(destination, BatchDestination):
+                errors = destination.publish_many(list(wave.values()))
+                if len(errors) != len(wave):
+                    raise InvalidSetting("publish_many must return one result for each event")
+                return dict(zip(wave, errors, strict=True))
+            [(job, event)] = wave.items()
+            if isinstance(destination, Recipients):
+                destination.publish_to_owed(claim, job, event)
+            else:
+                refuse_unrun(destination.publish(event), destination.name)
+        except BaseException as error:
+            return dict.fromkeys(wave, error)
+        return {job: None}
+
+    def _settle(self, claim: Claim, results: dict[Job, BaseException | None]) -> bool:
+        """Returns whether to go on. What the destination never got goes back at no cost."""
+        published = [job for job, error in results.items() if error is None]
+        outage = next((it for it in results.values() if isinstance(it, Unavailable)), None)
+        reason = outage and Failure.of(outage).error
+        ids = id_array(job.id for job in published)
+        if claim.abandoned or not claim.run(_MARK, self.name, claim.token, ids, reason)[0][0]:
+            return False
+        claim.completed(published)
+        for job, error in results.items():
+            if error is not None and not isinstance(error, Unavailable):
+                claim.failed(job, error)
+        if self._is_down != (outage is not None):
+            self._is_down = outage is not None
+            change = f"can't be reached: {reason}" if outage else "is back"
+            logger.warning("destination %r %s", self.destination.name, change)
+        return outage is None
+
+
+def waiting_destinations(executor: Executor) -> list[str]:
+    """The names of the destinations, known to this release or not, that have deliveries waiting."""
+    return [lane.removeprefix(PREFIX) for (lane,) in executor.run(_WAITING, PREFIX)]
+
+
+def _event(row: Row) -> Event:
+    id, occurred_at, tenant, type, version, key, correlation, cause, headers, document = row[3:]
+    return stored_event(
+        id=id,
+        type=type,
+        payload=json.loads(document),
+        body=document.encode(),
+        tenant=tenant,
+        version=version,
+        key=key,
+        delay=None,
+        headers=json.loads(headers) if headers else {},
+        occurred_at=occurred_at.astimezone(UTC),
+        correlation_id=correlation,
+        causation_id=cause,
+    )
