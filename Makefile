@@ -19,7 +19,7 @@ format: .venv/.dev
 demo: .venv/.base
 	$(BIN)/celery-inbox demo $(ARGS)
 
-bench: .venv/.base
+bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:

@@ -1,16 +1,25 @@
 """The application under measurement, with default settings."""
 
+import json
+
+import sqlalchemy as sa
 from celery import Celery
 from pydantic import BaseModel
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from benchmarks import workload
-from inbox_core import Inbox, Message
+from inbox_core import Inbox, Message, PermanentError
 from inbox_tasks import install
 
 app = Celery("shop", broker=workload.BROKER)
 inbox = Inbox(workload.DATABASE)
 tasks = install(app, inbox)
+
+ADD = sa.text("UPDATE totals SET total = total + 1 WHERE id = :id")
+EFFECTS = sa.text("""
+    INSERT INTO effects (message_id, amount)
+    SELECT * FROM jsonb_to_recordset(:rows) AS effect (id text, amount bigint)
+""")
 
 
 class Order(BaseModel):
@@ -37,6 +46,27 @@ def plain(order, ctx):
 @inbox.handler("orm")
 def orm(order: Order, ctx):
     ctx.session.add(Effect(message_id=order.id, amount=order.amount))
+
+
+inbox.handler("plain", consumer="groups", group=50)(plain)
+
+
+@inbox.batch_handler("plain", consumer="batches")
+def batch(orders, ctx):
+    rows = [{"id": order["id"], "amount": order["amount"]} for order in orders]
+    ctx.connection.execute(EFFECTS, {"rows": json.dumps(rows)})
+
+
+@inbox.handler("hot", consumer="groups", group=50)
+@inbox.handler("hot")
+def hot(order, ctx):
+    ctx.connection.execute(ADD, {"id": hash(order["note"]) % 3})
+    ctx.connection.execute(workload.EFFECT, order)
+
+
+@inbox.handler("poison")
+def poison(order, ctx):
+    raise PermanentError
 
 
 def message(order, type="plain", **options):

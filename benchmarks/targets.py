@@ -13,6 +13,12 @@ class Target(NamedTuple):
 TARGETS = [
     Target("inbox: handle", "recipe: handle", at_least=3),
     Target("inbox: idle ms, median", at_most=15),
+    Target("order: quiet tenant's ms, p95", at_most=250),
+    Target("order: beside 100,000 blocked", "order: no keys", at_least=0.9),
+    Target("order: 1,000 keys", "order: no keys", at_least=0.7),
+    Target("order: one key", "order: no keys", at_least=0.5),
+    Target("sharing: group", "peer: handle", at_least=2),
+    Target("sharing: batch", "peer: handle", at_least=10),
     Target("outbox: relay", "outbox: loop, one confirm at a time", at_least=3),
     Target("outbox: idle ms, median", at_most=15),
     Target("outbox: round trips in emit", at_most=1),

@@ -3,6 +3,7 @@
 from inbox_core.admin.records import MessageRecord, Quarantined
 from inbox_core.admin.view import Admin, View
 from inbox_core.db.executor import Statement
+from inbox_core.lifecycle.names import CONSUMERS
 from inbox_core.options import count
 
 _QUARANTINED = Statement("""
@@ -28,5 +29,7 @@ class InboxView(View[MessageRecord]):
 
 
 class InboxAdmin(Admin[InboxView]):
+    _lanes = CONSUMERS
+
     def _view(self, tenant: str | None) -> InboxView:
         return InboxView(self._db, tenant)

@@ -5,6 +5,7 @@ from inbox_core.admin.view import Admin, View
 from inbox_core.content.names import MAX_ID_BYTES, Identifier, as_text, checked
 from inbox_core.db.executor import Statement
 from inbox_core.errors import NotFound
+from inbox_core.lifecycle.names import DESTINATIONS
 
 _OF_EVENT = Statement("""
     SELECT deliveries.id FROM {schema}.events JOIN {schema}.deliveries ON event = events.id
@@ -32,5 +33,7 @@ class OutboxView(View[DeliveryRecord]):
 
 
 class OutboxAdmin(Admin[OutboxView]):
+    _lanes = DESTINATIONS
+
     def _view(self, tenant: str | None) -> OutboxView:
         return OutboxView(self._db, tenant)

@@ -34,6 +34,7 @@ _FAILURES = Statement("""
     SELECT attempt, at, error_class, error, traceback
     FROM {schema}.failures WHERE work_id = %s ORDER BY id
 """)
+_SET_PAUSED = Statement("SELECT {schema}.set_paused(%s, %s)")
 _REQUEUE = Statement("SELECT {schema}.requeue(%s)")
 _DISCARD = Statement("SELECT {schema}.discard(%s)")
 
@@ -85,6 +86,8 @@ class View(Generic[R]):
 class Admin(ABC, Generic[V]):
     """Makes the caller choose a scope, so that none is crossed by accident."""
 
+    _lanes: ClassVar[str]
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -96,6 +99,16 @@ class Admin(ABC, Generic[V]):
 
     def all_tenants(self) -> V:
         return self._view(None)
+
+    def pause(self, name: str) -> None:
+        """Stop claiming a consumer's or a destination's work, for every tenant."""
+        self._set_paused(name, True)
+
+    def resume(self, name: str) -> None:
+        self._set_paused(name, False)
+
+    def _set_paused(self, name: str, paused: bool) -> None:
+        self._db.run(_SET_PAUSED, self._lanes + checked("name", name, error=InvalidSetting), paused)
 
     @abstractmethod
     def _view(self, tenant: str | None) -> V: ...

@@ -48,6 +48,10 @@ class Link:
         """Whether it works and has no transaction open."""
         return not self._cut and self.driver.pgconn.transaction_status == TransactionStatus.IDLE
 
+    @property
+    def aborted(self) -> bool:
+        return self.driver.pgconn.transaction_status == TransactionStatus.INERROR
+
     def run(self, statement: Statement, *parameters: object, timeout: float = TIMEOUT) -> list[Row]:
         watchdog.set(self.cut, timeout)
         try:

@@ -127,10 +127,16 @@ CREATE TABLE key_hints (
     PRIMARY KEY (lane, tenant, id)
 );
 
--- Whose turn it is. The claim that holds a row's lock promotes keys and moves the turn on.
+-- A lane's limits, and whose turn it is. The claim that holds a row's lock promotes keys, moves the
+-- turn on and applies the limits.
 CREATE TABLE lanes (
     lane text COLLATE "C" PRIMARY KEY,
     last_tenant text COLLATE "C" NOT NULL DEFAULT '',
+    paused boolean NOT NULL DEFAULT false,
+    concurrency integer,                           -- these three are copies of the workers' settings
+    rate float8,
+    dead_blocks_key boolean NOT NULL DEFAULT true,
+    paced_until timestamptz,                       -- when the rate allows the next claim
     down_since timestamptz, -- a destination that can't be reached
     retry_at timestamptz,   -- when to try it again
     error text
@@ -145,6 +151,8 @@ CREATE TABLE claims (
     lane text COLLATE "C" NOT NULL,
     ids bigint[] NOT NULL                       -- in the order that they run
 );
+
+CREATE INDEX claims_lane ON claims (lane);
 
 -- Finished work: completed or discarded.
 CREATE TABLE outcomes (

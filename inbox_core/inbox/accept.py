@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from inbox_core.db.executor import Executor, Statement
-from inbox_core.errors import Contended, IdentityConflict, InboxError
+from inbox_core.errors import BacklogFull, Contended, IdentityConflict, InboxError
+from inbox_core.inbox.backlog import Backlog
 from inbox_core.inbox.entry import Entry
 from inbox_core.inbox.message import Receipt
 from inbox_core.status import Status
@@ -15,61 +16,81 @@ Result = Receipt | InboxError
 
 # How long one call waits, in all, for other transactions that hold its identities.
 _PATIENCE = 5.0
+_RECOUNTS = 5
 
 _ACCEPT = Statement("SELECT {schema}.accept(%s::jsonb, %s)")
 _encode = msgspec.json.Encoder().encode
 
 
-def store(
-    executor: Executor, entries: list[Entry], lock_timeout: str | None = None
-) -> list[Result]:
-    [(answers,)] = executor.run(_ACCEPT, _encode(entries).decode(), lock_timeout)
-    return list(map(_result, entries, msgspec.json.decode(answers)))
+class Acceptance:
+    """One call of accept. A message that must be sent again holds back the rest of its key."""
 
-
-class PatientStore:
-    """Commits entries, working round any whose identity an open transaction holds."""
-
-    def __init__(self) -> None:
+    def __init__(self, backlog: Backlog, *, commits: bool) -> None:
+        self._backlog = backlog
+        self._commits = commits
         self._waited = 0.0
-        self._held_keys: set[tuple[str, str, str | None]] = set()
+        self._held_keys: dict[tuple[str, str, str | None], InboxError] = {}
 
-    def __call__(self, executor: Executor, entries: list[Entry]) -> list[Result]:
-        is_single = len(entries) == 1
+    def store(self, executor: Executor, entries: list[Entry]) -> list[Result]:
         try:
-            self._keep_order(entries)
-            return self._store(executor, entries, _PATIENCE if is_single else 0.2)
+            results = self._within_limits(executor, entries)
         except Contended as error:
-            if is_single:
-                if (entry := entries[0]).key is not None:
-                    self._held_keys.add((entry.consumer, entry.tenant, entry.key))
-                return [error]
-        half = len(entries) // 2
-        return self(executor, entries[:half]) + self(executor, entries[half:])
+            if len(entries) > 1:  # Work round the identities that an open transaction holds.
+                half = len(entries) // 2
+                return self.store(executor, entries[:half]) + self.store(executor, entries[half:])
+            results = [error]
+        for entry, result in zip(entries, results, strict=True):
+            if entry.key is not None and isinstance(result, InboxError) and result.retryable:
+                self._held_keys.setdefault(_key(entry), result)
+        return results
 
-    def _keep_order(self, entries: list[Entry]) -> None:
-        if self._held_keys and any(
-            (e.consumer, e.tenant, e.key) in self._held_keys for e in entries
-        ):
-            raise Contended("another open transaction holds an earlier message of the same key")
+    def _within_limits(self, executor: Executor, entries: list[Entry]) -> list[Result]:
+        results = self._offer(executor, entries)
+        if not self._backlog.has_limits:
+            return results
+        # The limit is kept by an upper bound, so a refusal is a reason to count again.
+        for consumer in {entry.consumer for entry in entries}:
+            for _ in range(_RECOUNTS):
+                refused = [
+                    at
+                    for at, entry in enumerate(entries)
+                    if entry.consumer == consumer and isinstance(results[at], BacklogFull)
+                ]
+                if not refused or not self._backlog.recount(executor, consumer):
+                    break
+                again = self._offer(executor, [entries[at] for at in refused])
+                for at, result in zip(refused, again, strict=True):
+                    results[at] = result
+        return results
 
-    def _store(self, executor: Executor, entries: list[Entry], seconds: float) -> list[Result]:
+    def _offer(self, executor: Executor, entries: list[Entry]) -> list[Result]:
+        if self._backlog.has_limits or self._held_keys:
+            for entry in entries:
+                is_held = _key(entry) in self._held_keys
+                entry.last_id = 0 if is_held else self._backlog.last_id(entry.consumer)
+        wait = min(_PATIENCE if len(entries) == 1 else 0.2, max(_PATIENCE - self._waited, 0.01))
+        lock_timeout = f"{wait * 1000:.0f}" if self._commits else None
         began_at = time.monotonic()
-        seconds = max(min(seconds, _PATIENCE - self._waited), 0.01)
         try:
-            return store(executor, entries, f"{seconds * 1000:.0f}")
+            [(answers,)] = executor.run(_ACCEPT, _encode(entries).decode(), lock_timeout)
         except Contended:
             self._waited += time.monotonic() - began_at
             raise
+        return list(map(self._result, entries, msgspec.json.decode(answers)))
+
+    def _result(self, entry: Entry, answer: Any) -> Result:
+        if type(answer) is int:
+            return Receipt(answer, False, Status.PENDING if entry.key is None else Status.QUEUED)
+        if answer is None:
+            return self._held_keys.get(_key(entry)) or self._backlog.refusal(entry.consumer)
+        id, status, same_content = answer
+        if same_content:
+            return Receipt(id, True, Status(status))
+        return IdentityConflict(
+            f"message {entry.message_id!r} from {entry.source!r} was accepted before, as receipt"
+            f" {id}, with another type, version or payload"
+        )
 
 
-def _result(entry: Entry, answer: Any) -> Result:
-    if type(answer) is int:
-        return Receipt(answer, False, Status.PENDING if entry.key is None else Status.QUEUED)
-    id, status, same_content = answer
-    if same_content:
-        return Receipt(id, True, Status(status))
-    return IdentityConflict(
-        f"message {entry.message_id!r} from {entry.source!r} was accepted before, as receipt {id},"
-        " with another type, version or payload"
-    )
+def _key(entry: Entry) -> tuple[str, str, str | None]:
+    return entry.consumer, entry.tenant, entry.key

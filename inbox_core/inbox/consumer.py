@@ -4,23 +4,20 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from inbox_core.db.executor import Statement
-from inbox_core.errors import UnknownType
-from inbox_core.inbox.context import Claimed, Context, handling
+from inbox_core.db.executor import Row, Statement
+from inbox_core.inbox.calls import Call, units
+from inbox_core.inbox.commits import Commits
+from inbox_core.inbox.contention import Contention
+from inbox_core.inbox.context import Claimed
 from inbox_core.inbox.handlers import Handler, Handlers
 from inbox_core.inbox.session import HandlerSession
-from inbox_core.inbox.transaction import HandlerTransaction, Transactions
-from inbox_core.lifecycle.callables import refuse_unrun
-from inbox_core.lifecycle.claim import Claim, Job, logger
-from inbox_core.lifecycle.failure import loggable
+from inbox_core.inbox.transaction import Transactions
+from inbox_core.lifecycle.claim import Claim, Job
 from inbox_core.lifecycle.lane import Lane
+from inbox_core.lifecycle.names import consumer_lane
 from inbox_core.lifecycle.policy import Policy
 
 _CLAIMED = Statement("SELECT * FROM {schema}.claimed_messages(%s::bigint[])")
-
-
-def lane_of(consumer: str) -> str:
-    return f"inbox:{consumer}"
 
 
 class Consumer(Lane):
@@ -31,51 +28,41 @@ class Consumer(Lane):
         policy: Policy,
         sessions: Callable[[sa.Connection], HandlerSession],
     ) -> None:
-        super().__init__(lane_of(consumer), lease)
+        super().__init__(consumer_lane(consumer), lease)
         self.consumer = consumer
         self.handlers = Handlers()
         self._policy = policy
         self._sessions = sessions
+        self._contention = Contention()
 
     @property
     def longest_timeout(self) -> float:
         return max(handler.policy.timeout for handler in self.handlers)
 
-    def work(self, claim: Claim) -> None:
-        messages = list(map(Claimed._make, claim.load(_CLAIMED)))
-        transactions = Transactions(claim, self._sessions)
-        for message in messages:
-            handler = self.handlers.find(message.type, message.version, message.source)
-            policy = handler.policy if handler else self._policy
-            job = Job(message.id, message.attempt, message.waited, message.type, policy)
-            if not claim.start([job]):
-                return
-            try:
-                self._handle(handler, message, transactions, has_next=message is not messages[-1])
-            except BaseException as error:
-                claim.failed(job, error)
-            else:
-                claim.completed([job])
+    @property
+    def least_claim(self) -> int:
+        sizes = [handler.size for handler in self.handlers if handler.is_batch]
+        return 1 if self._contention.is_recent else max(sizes, default=1)
 
-    def _handle(
-        self, handler: Handler | None, message: Claimed, transactions: Transactions, has_next: bool
-    ) -> None:
-        if handler is None:
-            raise UnknownType(
-                f"consumer {self.consumer!r} has no handler for type {message.type!r},"
-                f" version {message.version}, from {message.source!r}"
-            )
-        payload = handler.read(message.payload)
-        transaction = HandlerTransaction(transactions)
-        try:
-            context = Context(self.consumer, message, transaction)
-            handling.set(context)
-            refuse_unrun(handler.function(payload, context), handler.name)
-            transaction.complete(message.id, then_begin=has_next)
-        except Exception as error:
-            if not transaction.committed:
-                raise
-            logger.error("%d is completed, but a listener raised\n%s", message.id, loggable(error))
-        finally:
-            handling.set(None)
-            transaction.close()
+    @property
+    def least_share(self) -> int:
+        """Only a quarter, since a tenant that has little would leave a larger share unused."""
+        return max(max(handler.size for handler in self.handlers) // 4, 1)
+
+    def add(self, pattern: str, version: int, source: str | None, handler: Handler) -> None:
+        self.handlers.add(pattern, version, source, handler)
+        self.claim_size = max(self.claim_size, handler.size)
+
+    def work(self, claim: Claim) -> None:
+        transactions = Transactions(claim, self._sessions)
+        commits = Commits(self.consumer, claim, transactions, self._contention)
+        for unit in units(map(self._call, claim.load(_CLAIMED))):
+            if not commits.run(unit):
+                return
+
+    def _call(self, row: Row) -> Call:
+        id, attempt, waited, _, source, tenant, type, version, key, _, _ = row
+        handler = self.handlers.find(type, version, source)
+        policy = handler.policy if handler else self._policy
+        job = Job(id, attempt, waited, type, policy, key and (tenant, key))
+        return Call(job, Claimed._make(row), handler)

@@ -1,6 +1,7 @@
 """What a handler gets beside its payload."""
 
 import json
+from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import NamedTuple
@@ -29,12 +30,23 @@ class Claimed(NamedTuple):
 
 
 class Context:
-    """Writes through `session` or `connection` commit with the message's completion."""
+    """Writes through `session` or `connection` commit with the completion.
 
-    def __init__(self, consumer: str, claimed: Claimed, transaction: HandlerTransaction) -> None:
+    A batch handler has `messages` and `fail`; any other has `message`, `attempt` and `receipt_id`.
+    """
+
+    def __init__(
+        self,
+        consumer: str,
+        claimed: Sequence[Claimed],
+        transaction: HandlerTransaction,
+        is_batch: bool,
+    ) -> None:
+        self.failures: dict[int, BaseException] = {}
         self._consumer = consumer
-        self.claimed = claimed
+        self._claimed = claimed
         self._transaction = transaction
+        self._is_batch = is_batch
 
     @property
     def session(self) -> Session:
@@ -45,29 +57,58 @@ class Context:
         return self._transaction.connection
 
     @property
+    def tenant(self) -> str | None:
+        """A batch never mixes tenants."""
+        return self._claimed[0].tenant
+
+    @property
+    def cause(self) -> Claimed | None:
+        """The message from which emitted events descend. In a batch, there is no telling."""
+        return None if self._is_batch else self._claimed[0]
+
+    @property
+    def message(self) -> Message:
+        """The message, with its payload as plain JSON values."""
+        self._only()
+        return self.messages[0]
+
+    @property
     def attempt(self) -> int:
         """1 the first time, and again after a requeue."""
-        return self.claimed.attempt
+        return self._only().attempt
 
     @property
     def receipt_id(self) -> int:
-        return self.claimed.id
+        return self._only().id
 
     @cached_property
-    def message(self) -> Message:
-        """The message, with its payload as plain JSON values."""
-        claimed = self.claimed
-        return Message(
-            claimed.message_id,
-            claimed.source,
-            claimed.type,
-            json.loads(claimed.payload),
-            consumer=self._consumer,
-            tenant=claimed.tenant,
-            version=claimed.version,
-            key=claimed.key,
-            headers=json.loads(claimed.headers or "{}"),
-        )
+    def messages(self) -> list[Message]:
+        """Parallel to a batch's payloads."""
+        return [
+            Message(
+                claimed.message_id,
+                claimed.source,
+                claimed.type,
+                json.loads(claimed.payload),
+                consumer=self._consumer,
+                tenant=claimed.tenant,
+                version=claimed.version,
+                key=claimed.key,
+                headers=json.loads(claimed.headers) if claimed.headers else None,
+            )
+            for claimed in self._claimed
+        ]
+
+    def fail(self, index: int, error: BaseException) -> None:
+        """Fail one item as if it alone had raised. The batch rolls back, and runs without it."""
+        if not isinstance(error, BaseException):
+            raise TypeError(f"fail takes an index and an exception, not {type(error).__name__}")
+        self.failures[self._claimed[index].id] = error
+
+    def _only(self) -> Claimed:
+        if self.cause is None:
+            raise TypeError("a batch handler has many messages: use ctx.messages")
+        return self.cause
 
 
 # The context of the handler that is running, from which the events that it emits descend.

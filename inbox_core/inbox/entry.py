@@ -10,6 +10,7 @@ class Entry(Content):
     message_id: str
     source: str
     consumer: str
+    last_id: int | None = None
 
 
 def entry_for(message: Message) -> Entry:

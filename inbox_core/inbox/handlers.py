@@ -1,10 +1,11 @@
 """A consumer's handlers, and which of them a message goes to."""
 
+import collections.abc
 import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +16,17 @@ from inbox_core.lifecycle.callables import check_callable, name_of
 from inbox_core.lifecycle.policy import Policy
 
 
-@dataclass
+@dataclass(eq=False)
 class Handler:
+    """Up to `size` messages share a transaction: a call each or, for a batch, one call in all."""
+
     function: Callable[..., object]
     policy: Policy
+    size: int = 1
+    is_batch: bool = False
 
     def __post_init__(self) -> None:
-        check_callable(self.function, "payload", "ctx")
+        check_callable(self.function, "payloads" if self.is_batch else "payload", "ctx")
         self.name = name_of(self.function)
 
     @functools.cached_property
@@ -31,7 +36,8 @@ class Handler:
         if annotation is inspect.Parameter.empty:
             return reader_for(Any)
         try:
-            return reader_for(self._resolved(annotation))
+            annotation = self._resolved(annotation)
+            return reader_for(_item_type(annotation) if self.is_batch else annotation)
         except Exception as error:
             raise InvalidSetting(
                 f"handler {self.name} has a payload annotation that can't be used: {error}"
@@ -45,13 +51,21 @@ class Handler:
         return typing.get_type_hints(holder, names, {}, include_extras=True)["payload"]
 
 
+def _item_type(annotation: Any) -> Any:
+    container = typing.get_origin(annotation) or annotation
+    if container not in (Any, list, collections.abc.Sequence, collections.abc.Iterable):
+        raise TypeError("a batch handler takes a list[...]")
+    return next(iter(typing.get_args(annotation)), Any)
+
+
 class Handlers:
     """The most specific type wins. For equal types, a named source beats any source."""
 
     def __init__(self) -> None:
         self._by_route: dict[tuple[str, int, str | None], Handler] = {}
+        self.find = functools.lru_cache(1024)(self._find)
 
-    def __iter__(self) -> typing.Iterator[Handler]:
+    def __iter__(self) -> Iterator[Handler]:
         return iter(self._by_route.values())
 
     def add(self, pattern: str, version: int, source: str | None, handler: Handler) -> None:
@@ -61,8 +75,9 @@ class Handlers:
                 " remove one, or give it another consumer"
             )
         self._by_route[pattern, version, source] = handler
+        self.find.cache_clear()
 
-    def find(self, type: str, version: int, source: str) -> Handler | None:
+    def _find(self, type: str, version: int, source: str) -> Handler | None:
         get = self._by_route.get
         for pattern in patterns_matching(type):
             if handler := get((pattern, version, source)) or get((pattern, version, None)):

@@ -1,8 +1,8 @@
 """The inbox, as applications use it."""
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from typing import Any, TypeVar, cast
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 from sqlalchemy.orm import sessionmaker
 
@@ -14,16 +14,29 @@ from inbox_core.db.database import Database, Source
 from inbox_core.db.executor import Executor
 from inbox_core.db.transaction import Transaction
 from inbox_core.errors import BatchError, InboxError, InvalidSetting
-from inbox_core.inbox.accept import PatientStore, Result, store
+from inbox_core.inbox.accept import Acceptance, Result
+from inbox_core.inbox.backlog import Backlog
 from inbox_core.inbox.consumer import Consumer
 from inbox_core.inbox.entry import Entry, entry_for, entry_or_error
+from inbox_core.inbox.group import MAX_GROUP
 from inbox_core.inbox.handlers import Handler
 from inbox_core.inbox.message import DEFAULT_CONSUMER, Message, Receipt
 from inbox_core.inbox.session import session_factory
+from inbox_core.lifecycle.flow import Flow
 from inbox_core.lifecycle.policy import Policy
 from inbox_core.options import Duration, count, seconds
 
 F = TypeVar("F", bound=Callable[..., object])
+
+
+class HandlerOptions(TypedDict, total=False):
+    consumer: str
+    version: int
+    source: str | None
+    timeout: Duration
+    max_attempts: int
+    retry_base: Duration
+    retry_max: Duration
 
 
 class Inbox:
@@ -39,6 +52,7 @@ class Inbox:
         retry_base: Duration = 1,
         retry_max: Duration = 600,
         unknown_grace: Duration = 600,
+        max_pending: int | None = None,
         session: sessionmaker[Any] | None = None,
     ) -> None:
         self.db = Database.of(db)
@@ -53,46 +67,43 @@ class Inbox:
             unknown_grace=unknown_grace,
         )
         self._sessions = session_factory(session)
+        self._backlog = Backlog(None if max_pending is None else count("max_pending", max_pending))
+        self._flows: dict[str, Flow] = {}
 
     def handler(
-        self,
-        type: str,
-        *,
-        consumer: str = DEFAULT_CONSUMER,
-        version: int = 1,
-        source: str | None = None,
-        timeout: Duration | None = None,
-        max_attempts: int | None = None,
-        retry_base: Duration | None = None,
-        retry_max: Duration | None = None,
+        self, type: str, *, group: int = 1, **options: Unpack[HandlerOptions]
     ) -> Callable[[F], F]:
-        """Register `def f(payload, ctx)` for a type, `"prefix.*"` or `"*"`."""
-        pattern = checked_pattern(type)
+        """Register `def f(payload, ctx)`. `group` lets up to that many calls share a commit."""
+        return self._registrar(type, min(count("group", group), MAX_GROUP), False, **options)
+
+    def batch_handler(
+        self, type: str, *, size: int = 500, **options: Unpack[HandlerOptions]
+    ) -> Callable[[F], F]:
+        """Register `def f(payloads, ctx)`, for up to `size` messages in one transaction."""
+        return self._registrar(type, count("size", size), True, **options)
+
+    def configure(
+        self,
+        consumer: str = DEFAULT_CONSUMER,
+        *,
+        concurrency: int | None = None,
+        rate: float | str | None = None,
+        dead_blocks_key: bool = True,
+        max_pending: int | None = None,
+    ) -> None:
+        """Set a consumer's limits, which hold across all workers."""
         consumer = checked("consumer", consumer, error=InvalidSetting)
-        version = count("version", version)
-        source = source if source is None else checked("source", source, error=InvalidSetting)
-        policy = self._policy.overridden(
-            timeout=timeout, max_attempts=max_attempts, retry_base=retry_base, retry_max=retry_max
-        )
-
-        def register(function: F) -> F:
-            handler = Handler(function, policy)
-            if consumer not in self.consumers:
-                lane = Consumer(consumer, self._lease, self._policy, self._sessions)
-                self.consumers[consumer] = lane
-            self.consumers[consumer].handlers.add(pattern, version, source, handler)
-            return function
-
-        return register
+        self._flows[consumer] = Flow.checked(concurrency, rate, dead_blocks_key)
+        if consumer in self.consumers:
+            self.consumers[consumer].flow = self._flows[consumer]
+        if max_pending is not None:
+            self._backlog.limits[consumer] = count("max_pending", max_pending)
 
     def accept(self, message: Message, tx: Transaction | None = None) -> Receipt:
         """Store a message. It is committed on return or, with `tx`, when that commits."""
         entries = [entry_for(message)]
-        if tx is None:
-            with self.db.connect() as link:
-                [result] = PatientStore()(link, entries)
-        else:
-            [result] = store(self.db.join(tx), entries)
+        with self._executor(tx) as executor:
+            [result] = Acceptance(self._backlog, commits=tx is None).store(executor, entries)
         if isinstance(result, InboxError):
             raise result
         return result
@@ -102,14 +113,12 @@ class Inbox:
     ) -> list[Receipt]:
         """Store every good message, then raise `BatchError` if any was refused."""
         results: list[Result] = []
-        put: Callable[[Executor, list[Entry]], list[Result]]
-        put = PatientStore() if tx is None else store
+        acceptance = Acceptance(self._backlog, commits=tx is None)
         for chunk in chunks(map(entry_or_error, messages), lambda it: getattr(it, "size", 0)):
             stored: list[Result] = []
             if entries := [item for item in chunk if type(item) is Entry]:
-                with ExitStack() as held:
-                    on = held.enter_context(self.db.connect()) if tx is None else self.db.join(tx)
-                    stored = put(on, entries)[::-1]
+                with self._executor(tx) as executor:
+                    stored = acceptance.store(executor, entries)[::-1]
             results += [item if isinstance(item, InboxError) else stored.pop() for item in chunk]
         if any(type(result) is not Receipt for result in results):
             raise BatchError(results)
@@ -120,3 +129,36 @@ class Inbox:
         for consumer in self.consumers.values():
             for handler in consumer.handlers:
                 handler.read  # noqa: B018
+
+    def _executor(self, tx: Transaction | None) -> AbstractContextManager[Executor]:
+        return self.db.connect() if tx is None else nullcontext(self.db.join(tx))
+
+    def _registrar(
+        self,
+        type: str,
+        size: int,
+        is_batch: bool,
+        consumer: str = DEFAULT_CONSUMER,
+        version: int = 1,
+        source: str | None = None,
+        **overrides: Any,
+    ) -> Callable[[F], F]:
+        for name in overrides.keys() - HandlerOptions.__annotations__:
+            known = ", ".join(HandlerOptions.__annotations__)
+            raise InvalidSetting(f"a handler has no option {name}; it has {known}")
+        pattern = checked_pattern(type)
+        consumer = checked("consumer", consumer, error=InvalidSetting)
+        version = count("version", version)
+        source = source if source is None else checked("source", source, error=InvalidSetting)
+        policy = self._policy.overridden(**overrides)
+
+        def register(function: F) -> F:
+            handler = Handler(function, policy, size, is_batch)
+            if consumer not in self.consumers:
+                lane = Consumer(consumer, self._lease, self._policy, self._sessions)
+                lane.flow = self._flows.get(consumer, lane.flow)
+                self.consumers[consumer] = lane
+            self.consumers[consumer].add(pattern, version, source, handler)
+            return function
+
+        return register

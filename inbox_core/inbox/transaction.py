@@ -6,7 +6,7 @@ driver opens after ours has ended is read-only.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -15,15 +15,20 @@ from psycopg import errors
 
 from inbox_core.errors import BrokenTransaction
 from inbox_core.inbox.session import HandlerSession
-from inbox_core.lifecycle.claim import Claim
+from inbox_core.lifecycle.claim import Claim, Job, id_array
 
 # The name lets the reaper find this backend and end it.
 _BEGIN = """BEGIN READ WRITE;
 SET LOCAL application_name = 'celery-inbox {token}';
 DECLARE celery_inbox_guard CURSOR WITH HOLD FOR SELECT "{schema}".refuse_commit();"""
 _COMPLETE = """CLOSE celery_inbox_guard;
-CALL "{schema}".finish('{token}', '{{%d}}', 'completed');
+CALL "{schema}".finish('{token}', '%s', 'completed');
 COMMIT;"""
+# A shared transaction holds many messages' locks, so it gives way long before a deadlock is found.
+_SHARED = b"SET LOCAL lock_timeout = 50;"
+_SAVEPOINT = b"SAVEPOINT celery_inbox;"
+_KEEP = b"RELEASE celery_inbox;" + _SAVEPOINT
+_UNDO = b"ROLLBACK TO celery_inbox;"
 
 _ENDED = "the handler {}, so none of its writes are kept"
 
@@ -34,26 +39,39 @@ class Transactions:
     def __init__(self, claim: Claim, sessions: Callable[[sa.Connection], HandlerSession]) -> None:
         assert claim.link is not None
         self.link = claim.link
+        self._claim = claim
         self.engine = claim.db.engine
         self.sessions = sessions
         names = {"token": claim.token, "schema": claim.db.schema}
         self._begin = _BEGIN.format_map(names).encode()
         self._complete = _COMPLETE.format_map(names).encode()
 
-    def begin(self) -> None:
+    def begin(self, *, shared: bool = False, savepoint: bool = False) -> None:
+        script = _SHARED * shared + _SAVEPOINT * savepoint
         if self.link.idle:
             driver = self.link.driver
             driver.autocommit, driver.read_only = False, True
-            self.link.send(self._begin)
+            script = self._begin + script
+        if script:
+            self.link.send(script)
 
-    def complete(self, id: int, then_begin: bool) -> None:
+    def keep(self) -> None:
+        """Keep the writes since the last savepoint, and set another."""
+        self.link.send(_KEEP)
+
+    def undo(self) -> None:
+        self.link.send(_UNDO)
+
+    def rollback(self) -> None:
+        self.link.rollback()
+
+    def complete(self, jobs: Sequence[Job], has_listeners: bool = False) -> None:
+        script = self._complete % id_array(job.id for job in jobs).encode()
+        # Listeners mustn't run inside the next message's transaction.
+        if not has_listeners and self._claim.has_more_than(len(jobs)):
+            script += self._begin
         try:
-            self.link.send(self._complete % id + (self._begin if then_begin else b""))
-        except errors.InFailedSqlTransaction:
-            raise BrokenTransaction(
-                "the handler swallowed a database error, which aborted its transaction:"
-                " wrap a statement that may fail in begin_nested()"
-            ) from None
+            self.link.send(script)
         except errors.InvalidCursorName:
             raise BrokenTransaction(_ENDED.format("ended its transaction")) from None
 
@@ -65,7 +83,6 @@ class HandlerTransaction:
         self._transactions = transactions
         self._stand_in = _StandIn(transactions.link.pooled)
         self._session: HandlerSession | None = None
-        transactions.begin()
 
     @cached_property
     def connection(self) -> sa.Connection:
@@ -82,12 +99,16 @@ class HandlerTransaction:
             self._session = self._transactions.sessions(self.connection)
         return self._session
 
-    def complete(self, id: int, then_begin: bool) -> None:
-        """Commit through SQLAlchemy, so that the application's listeners see the real commit."""
+    def commit(self, keep: Callable[[bool], None]) -> None:
+        """Call `keep` as SQLAlchemy's commit, so that the application's listeners see it so."""
         self._stand_in.check()
-        if self._session is not None and self._session.dispatch.after_commit:
-            then_begin = False  # Listeners mustn't run inside the next message's transaction.
-        self._stand_in.on_commit = lambda: self._transactions.complete(id, then_begin)
+        if self._transactions.link.aborted:
+            raise BrokenTransaction(
+                "the handler swallowed a database error, which aborted its transaction:"
+                " wrap a statement that may fail in begin_nested()"
+            )
+        session = self._session
+        self._stand_in.on_commit = lambda: keep(bool(session and session.dispatch.after_commit))
         if self._session is not None:
             self._session.really_commit()
         elif "connection" in vars(self):

@@ -15,6 +15,9 @@ from inbox_core.status import Status
 
 logger = logging.getLogger("celery_inbox")
 
+# What a claim should hold. Little enough that other workers get their share of a backlog.
+CLAIM_SECONDS = 0.08
+
 _HEARTBEAT = Statement("SELECT {schema}.heartbeat(%s, %s)")
 _LAST_CHANCE = Statement("SELECT {schema}.mark_last_chance(%s)")
 _HAND_BACK = Statement("SELECT {schema}.hand_back(%s, %s::bigint[], %s)")
@@ -30,6 +33,7 @@ class Job(NamedTuple):
     waited: float
     type: str
     policy: Policy
+    key: tuple[str | None, str] | None
 
 
 class Grant(NamedTuple):
@@ -57,7 +61,7 @@ class Claim:
         db: Database,
         link: Link | None,
         grant: Grant,
-        carry_on: Callable[["Claim"], bool],
+        stopping: Callable[[], bool],
         on_error: Callable[[BaseException], None],
     ) -> None:
         self.db, self.link = db, link
@@ -68,7 +72,10 @@ class Claim:
         self.abandoned = False
         self._open = set(self.ids)
         self._shed: set[int] = set()
-        self._carry_on = carry_on
+        self._reserved: set[int] = set()
+        self._stopped_keys: set[object] = set()
+        self._goes_back_alone = False
+        self._stopping = stopping
         self._on_error = on_error
         self._lost = False
         self._lock = threading.Lock()
@@ -81,14 +88,31 @@ class Claim:
         # If any is gone, we have stalled past the lease and others have finished it.
         return [rows[id] for id in self.ids] if len(rows) == len(self.ids) else []
 
+    def may_run(self, job: Job) -> bool:
+        """False once an earlier job of its key has failed."""
+        return job.key is None or job.key not in self._stopped_keys
+
+    def has_more_than(self, jobs: int) -> bool:
+        return len(self._open) > jobs
+
+    def reserve(self, jobs: Sequence[Job]) -> None:
+        """Keep a batch however long it takes, since finding its culprit may take many calls."""
+        self._reserved = set() if self._is_overdue() else {job.id for job in jobs}
+
+    def isolate(self) -> None:
+        """Something unknown broke a shared transaction, so what goes back will run alone."""
+        self._goes_back_alone = True
+
     def start(self, jobs: Sequence[Job]) -> bool:
         """Run these jobs under one time-out, unless the rest of the claim is going back."""
-        if self._lost or (self.link and self.link.broken) or not self._carry_on(self):
+        if self._lost or (self.link and self.link.broken) or self._stopping():
+            return False
+        if self._is_overdue() and jobs[-1].id not in self._reserved:
             return False
         if len(self.ids) == 1 and jobs[0].attempt >= jobs[0].policy.max_attempts:
             self.run(_LAST_CHANCE, self.token)
         with self._lock:
-            if self.abandoned or self._shed:
+            if self.abandoned or jobs[-1].id not in self._open:
                 return False
             self.started_at = time.monotonic()
             self.running = jobs
@@ -103,6 +127,7 @@ class Claim:
     def failed(self, job: Job, error: BaseException) -> None:
         if self.link:
             self.link.rollback()
+        self._stopped_keys.add(job.key)
         with self._lock:
             is_ours = job.id in self._open
             self._open.discard(job.id)
@@ -116,7 +141,9 @@ class Claim:
         if self.link:
             self.link.rollback()
         if not self.abandoned:
-            self.run(_HAND_BACK, self.token, id_array(self._open | self._shed), False)
+            self.run(
+                _HAND_BACK, self.token, id_array(self._open | self._shed), self._goes_back_alone
+            )
 
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
         """Run a statement outside the work's transaction, even if its connection has broken."""
@@ -136,15 +163,16 @@ class Claim:
         return bool(held)
 
     def shed(self, slow: Sequence[Job]) -> None:
-        """Free the jobs stuck behind slow ones. They may be as slow, so each goes back alone."""
+        """Free the jobs stuck behind slow ones. They may be as slow, so they go back alone."""
         with self._lock:
             if self.running is not slow:
                 return
-            ids = self._open.difference(job.id for job in slow)
+            ids = self._open.difference(self._reserved, (job.id for job in slow))
             self._open -= ids
             self._shed |= ids
+            is_batch = slow[0].id in self._reserved
         if ids:
-            self._run_aside(_HAND_BACK, self.token, id_array(ids), True)
+            self._run_aside(_HAND_BACK, self.token, id_array(ids), not is_batch)
 
     def abandon(self, jobs: Sequence[Job], error: BaseException | None) -> None:
         """Cut the working thread off, if it is still at these jobs.
@@ -162,6 +190,9 @@ class Claim:
         if error is not None and len(jobs) == 1:
             self._record(jobs[0], error, self._run_aside)
         self._run_aside(_HAND_BACK, self.token, id_array(ids), len(jobs) > 1)
+
+    def _is_overdue(self) -> bool:
+        return self.ended > 0 and time.monotonic() - self.claimed_at > 2 * CLAIM_SECONDS
 
     def _record(self, job: Job, error: BaseException, run: Callable[..., list[Row]]) -> None:
         verdict = job.policy.verdict(error, job.attempt, job.waited)

@@ -6,14 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from inbox_core.db.database import Database
-from inbox_core.db.executor import Executor, Statement
+from inbox_core.db.executor import Executor
 from inbox_core.db.link import Link
 from inbox_core.lifecycle.claim import Claim, Grant
-from inbox_core.lifecycle.lane import CLAIM_SECONDS, Lane, due_in
-
-MAX_CLAIM_BYTES = 8 * 1024 * 1024
-
-_CLAIM = Statement("SELECT {schema}.claim(%s, %s, %s, %s, %s, %s)")
+from inbox_core.lifecycle.lane import Lane, due_in
 
 
 class Drain:
@@ -44,7 +40,7 @@ class Drain:
             while progress:
                 progress = False
                 for lane in self._due(link or self.db.reserve):
-                    if self.halted or self._stopping():
+                    if self._should_stop():
                         return
                     progress |= self._serve(link, lane)
                     if self._enough() or (link and link.broken):
@@ -60,14 +56,11 @@ class Drain:
 
     def _serve(self, link: Link | None, lane: Lane) -> bool:
         token, asked_at = str(uuid.uuid4()), time.monotonic()
-        size = max(lane.claim_size, lane.least_claim)
-        [(ids,)] = (link or self.db.reserve).run(
-            _CLAIM, lane.name, token, lane.lease, size, MAX_CLAIM_BYTES, lane.oldest_first
-        )
+        ids = lane.claim(link or self.db.reserve, token)
         if not ids:
             return ids is not None
         grant = Grant(lane.name, lane.lease, token, ids, asked_at)
-        claim = self.claim = Claim(self.db, link, grant, self._carry_on, self._on_error)
+        claim = self.claim = Claim(self.db, link, grant, self._should_stop, self._on_error)
         try:
             lane.work(claim)
         finally:
@@ -79,7 +72,5 @@ class Drain:
                 self.claim = None
         return True
 
-    def _carry_on(self, claim: Claim) -> bool:
-        if self.halted or self._stopping():
-            return False
-        return not claim.ended or time.monotonic() - claim.claimed_at < 2 * CLAIM_SECONDS
+    def _should_stop(self) -> bool:
+        return self.halted or self._stopping()

@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import psycopg
@@ -39,12 +40,17 @@ def loggable(error: BaseException) -> str:
     return _traceback(error, _text_without_data)
 
 
+def chain(error: BaseException) -> Iterator[BaseException]:
+    """The error and those that led to it, as far as is useful."""
+    return islice(_chain(error), _MAX_CHAIN)
+
+
 def _traceback(error: BaseException, text: Callable[[BaseException], str]) -> str:
     parts = [
         "Traceback (most recent call last):\n"
         + "".join(traceback.format_tb(link.__traceback__, limit=-_MAX_FRAMES))
         + f"{type(link).__qualname__}: {_storable(text(link), _MAX_ERROR)}"
-        for link, _ in zip(_chain(error), range(_MAX_CHAIN), strict=False)
+        for link in chain(error)
     ]
     return _storable("\n\nThat led to:\n\n".join(reversed(parts)), _MAX_TRACEBACK)
 

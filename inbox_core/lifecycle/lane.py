@@ -1,16 +1,19 @@
-"""A lane: one consumer's stream of work, claimed and paced apart from the others."""
+"""A lane: one consumer's or destination's stream of work, claimed and paced apart from others."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import cast
 
 from inbox_core.db.executor import Executor, Statement
-from inbox_core.lifecycle.claim import Claim
+from inbox_core.lifecycle.claim import CLAIM_SECONDS, Claim
+from inbox_core.lifecycle.flow import Flow
 
-# What a claim should hold. Little enough that other workers get their share of a backlog.
-CLAIM_SECONDS = 0.08
 MAX_CLAIM = 500
+MAX_CLAIM_BYTES = 8 * 1024 * 1024
 
+_CONFIGURE = Statement("SELECT {schema}.configure(%s, %s, %s, %s)")
+_CLAIM = Statement("SELECT {schema}.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)")
 _DUE_IN = Statement("SELECT * FROM {schema}.due_in(%s)")
 
 
@@ -23,6 +26,7 @@ class Lane(ABC):
     def __init__(self, name: str, lease: float) -> None:
         self.name = name
         self.lease = lease
+        self.flow = Flow()
         self.claim_size = 1
         self.served_at = 0.0
 
@@ -35,15 +39,32 @@ class Lane(ABC):
         """For work that is done in batches, whose pace says little about one job."""
         return 1
 
+    @property
+    def least_share(self) -> int:
+        """For work that is faster when a tenant has many jobs in the same claim."""
+        return 1
+
     @abstractmethod
     def work(self, claim: Claim) -> None:
-        """Start the claim's jobs in order, and complete or fail each."""
+        """Start the claim's jobs, each key's in order, and complete or fail each."""
+
+    def configure(self, executor: Executor) -> None:
+        """Store the limits. Every claim does too, but old limits could prevent there being one."""
+        executor.run(_CONFIGURE, self.name, *self.flow)
+
+    def claim(self, executor: Executor, token: str) -> list[int] | None:
+        """The claimed ids. None means that nothing is due, and [] that it is worth asking again."""
+        size = max(self.claim_size, self.least_claim)
+        shape = (size, MAX_CLAIM_BYTES, max(size // self.least_share, 1), self.oldest_first)
+        [(ids,)] = executor.run(_CLAIM, self.name, token, self.lease, *shape, *self.flow)
+        return cast(list[int] | None, ids)
 
     def pace(self, jobs: int, seconds: float) -> None:
         """Size the next claim by the last: fast work gets many, slow work gets one."""
         self.served_at = time.monotonic()
         fits = int(CLAIM_SECONDS * jobs / seconds)
-        self.claim_size = max(1, min(fits, max(self.claim_size, 4 * jobs), MAX_CLAIM))
+        most = max(MAX_CLAIM, 4 * self.least_claim)
+        self.claim_size = max(1, min(fits, max(self.claim_size, 4 * jobs), most))
 
 
 def due_in(executor: Executor, lanes: Iterable[str]) -> dict[str, float]:

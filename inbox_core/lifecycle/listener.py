@@ -35,7 +35,7 @@ class Listener:
         self, db: Database, lanes: Sequence[Lane], on_due: Callable[[dict[str, bool]], bool]
     ) -> None:
         self._db = db
-        self._lanes = [lane.name for lane in lanes]
+        self._lanes = {lane.name: lane for lane in lanes}
         self._on_due = on_due
         self._stopped = threading.Event()
         self._reaped_at = 0.0
@@ -54,6 +54,8 @@ class Listener:
                     # It will hold session state, so it must never go back to a pool.
                     link.pooled.detach()
                     link.run(_LISTEN)
+                    for lane in self._lanes.values():
+                        lane.configure(link)
                     reported = None
                     self._watch(link)
             except Exception as error:

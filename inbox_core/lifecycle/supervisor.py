@@ -6,9 +6,8 @@ from concurrent.futures import wait
 from contextlib import suppress
 
 from inbox_core.errors import TimedOut, Unavailable
-from inbox_core.lifecycle.claim import Claim, logger
+from inbox_core.lifecycle.claim import CLAIM_SECONDS, Claim, logger
 from inbox_core.lifecycle.drain import Drain
-from inbox_core.lifecycle.lane import CLAIM_SECONDS
 from inbox_core.lifecycle.runner import Runner
 
 _INTERVAL = 0.05

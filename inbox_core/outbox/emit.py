@@ -44,11 +44,11 @@ def draft_for(event: Event, destinations: Sequence[str]) -> Draft:
     fill(draft, event)
     inherited = id
     if (context := handling.get()) is not None:
-        cause = context.claimed
-        draft.tenant = draft.tenant or cause.tenant or ""
-        draft.causation_id, draft.receipt_id = cause.message_id, cause.id
-        headers = msgspec.json.decode(cause.headers or "{}")
-        inherited = headers.get(CORRELATION_HEADER) or cause.message_id
+        draft.tenant = draft.tenant or context.tenant or ""
+        if (cause := context.cause) is not None:
+            draft.causation_id, draft.receipt_id = cause.message_id, cause.id
+            headers = msgspec.json.decode(cause.headers or "{}")
+            inherited = headers.get(CORRELATION_HEADER) or cause.message_id
     draft.correlation_id = event.headers.get(CORRELATION_HEADER) or inherited
     return draft
 

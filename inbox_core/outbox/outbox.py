@@ -8,7 +8,8 @@ from inbox_core.content.entry import chunks
 from inbox_core.content.names import Identifier, checked
 from inbox_core.db.database import Database, Source
 from inbox_core.db.transaction import Transaction
-from inbox_core.errors import BatchError, InboxError, InvalidMessage
+from inbox_core.errors import BatchError, InboxError, InvalidMessage, InvalidSetting
+from inbox_core.lifecycle.flow import Flow
 from inbox_core.lifecycle.policy import Policy
 from inbox_core.options import Duration, seconds
 from inbox_core.outbox.destination import Target
@@ -75,6 +76,19 @@ class Outbox:
     def emit_many(self, tx: Transaction, events: Iterable[Event]) -> list[Event]:
         """Checks all before it records any. Ids that conflict raise `BatchError` at the end."""
         return self._store(tx, [(event, self._draft(event)) for event in events])
+
+    def configure(
+        self,
+        destination: str,
+        *,
+        concurrency: int | None = None,
+        rate: float | str | None = None,
+        dead_blocks_key: bool = True,
+    ) -> None:
+        """Set the limits of the destination with this name, which hold across all workers."""
+        if not isinstance(destination, str) or destination not in self.relays:
+            raise InvalidSetting(f"name one of the destinations: {', '.join(self.relays)}")
+        self.relays[destination].flow = Flow.checked(concurrency, rate, dead_blocks_key)
 
     def add_destination(self, destination: Target) -> None:
         """For `install`: a destination that no route names."""

@@ -1,6 +1,7 @@
 """A relay: the lane whose work is publishing to one destination, outside any transaction."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 
@@ -10,13 +11,12 @@ from inbox_core.lifecycle.callables import refuse_unrun
 from inbox_core.lifecycle.claim import Claim, Job, id_array, logger
 from inbox_core.lifecycle.failure import Failure
 from inbox_core.lifecycle.lane import Lane
+from inbox_core.lifecycle.names import DESTINATIONS, destination_lane
 from inbox_core.lifecycle.policy import Policy
 from inbox_core.options import count
 from inbox_core.outbox.destination import BatchDestination, Destination
 from inbox_core.outbox.destinations.recipients import Recipients
 from inbox_core.outbox.event import Event, stored_event
-
-PREFIX = "outbox:"
 
 _CLAIMED = Statement("SELECT * FROM {schema}.claimed_deliveries(%s::bigint[])")
 _MARK = Statement("SELECT {schema}.mark_published(%s, %s, %s::bigint[], %s)")
@@ -30,7 +30,7 @@ class Relay(Lane):
     oldest_first = True
 
     def __init__(self, destination: Destination, lease: float, policy: Policy) -> None:
-        super().__init__(PREFIX + destination.name, lease)
+        super().__init__(destination_lane(destination.name), lease)
         self.destination = destination
         self.threads = count("threads", getattr(destination, "threads", 1))
         self._policy = policy
@@ -47,20 +47,30 @@ class Relay(Lane):
         return getattr(self.destination, "batch_size", 1) if batches else 1
 
     def work(self, claim: Claim) -> None:
-        for wave in self._waves(claim.load(_CLAIMED)):
+        for jobs in self._waves(claim.load(_CLAIMED)):
+            if not (wave := {job: event for job, event in jobs if claim.may_run(job)}):
+                continue
+            if len(wave) > 1:
+                claim.reserve(list(wave))
             if not claim.start(list(wave)) or not self._settle(claim, self._publish(claim, wave)):
                 return
 
-    def _waves(self, rows: Sequence[Row]) -> Iterator[_Wave]:
-        size, wave = self.least_claim, {}
+    def _waves(self, rows: Sequence[Row]) -> Iterator[list[tuple[Job, Event]]]:
+        """What can be in flight at once: never two of one key, since the first may fail."""
+        size = self.least_claim
+        rounds: defaultdict[int, list[tuple[Job, Event]]] = defaultdict(list)
+        ahead: Counter[object] = Counter()
         for row in rows:
             event = _event(row)
-            wave[Job(row[0], row[1], row[2], event.type, self._policy)] = event
-            if len(wave) == size:
-                yield wave
-                wave = {}
-        if wave:
-            yield wave
+            key = (event.tenant, event.key) if event.key else None
+            rounds[ahead[key]].append(
+                (Job(row[0], row[1], row[2], event.type, self._policy, key), event)
+            )
+            if key and size > 1:
+                ahead[key] += 1
+        for jobs in rounds.values():
+            for at in range(0, len(jobs), size):
+                yield jobs[at : at + size]
 
     def _publish(self, claim: Claim, wave: _Wave) -> dict[Job, BaseException | None]:
         destination = self.destination
@@ -100,7 +110,7 @@ class Relay(Lane):
 
 def waiting_destinations(executor: Executor) -> list[str]:
     """The names of the destinations, known to this release or not, that have deliveries waiting."""
-    return [lane.removeprefix(PREFIX) for (lane,) in executor.run(_WAITING, PREFIX)]
+    return [lane.removeprefix(DESTINATIONS) for (lane,) in executor.run(_WAITING, DESTINATIONS)]
 
 
 def _event(row: Row) -> Event:

@@ -9,7 +9,7 @@ from typing import Any
 
 from celery.worker import state
 
-from inbox_core.outbox.relay import PREFIX
+from inbox_core.lifecycle.names import DESTINATIONS
 from inbox_tasks.drain import DRAIN, Drains
 from inbox_tasks.flags import Flags
 from inbox_tasks.relay import RELAY, Relays
@@ -43,8 +43,10 @@ class Ringer:
             failed_at and time.monotonic() - failed_at < _AFTER_BROKER_ERROR
         ):
             return False
-        consumers = [lane for lane, due in lanes.items() if due and not lane.startswith(PREFIX)]
-        relays = {lane: due for lane, due in lanes.items() if lane.startswith(PREFIX)}
+        consumers = [
+            lane for lane, due in lanes.items() if due and not lane.startswith(DESTINATIONS)
+        ]
+        relays = {lane: due for lane, due in lanes.items() if lane.startswith(DESTINATIONS)}
         return self._for_drains(consumers) | self._for_relays(relays)
 
     def _for_drains(self, lanes: list[str]) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from inbox_core import Inbox, InvalidSetting
 from inbox_core.content.names import checked
-from inbox_core.inbox.consumer import lane_of
 from inbox_core.lifecycle.lane import Lane
+from inbox_core.lifecycle.names import consumer_lane
 
 
 class Routing:
@@ -22,7 +22,7 @@ class Routing:
             )
             for consumer, name in consumers.items()
         }
-        self._queues = {lane_of(consumer): name for consumer, name in self._consumers.items()}
+        self._queues = {consumer_lane(consumer): name for consumer, name in self._consumers.items()}
 
     def queue_of(self, lane: str) -> str:
         return self._queues.get(lane, self.queue)

@@ -1,14 +1,15 @@
 """Whatever makes work runnable wakes a sleeping listener, with no polling to hide behind."""
 
 import threading
+import uuid
 
 import psycopg
 import pytest
 
-from inbox_core import PermanentError
+from inbox_core import Outbox, PermanentError
 from inbox_core.lifecycle import listener
 from inbox_tasks.demo.servers import wait_until
-from tests.support.effects import drain_through_errors, message
+from tests.support.effects import drain_through_errors, emit, message
 from tests.support.waking import asleep
 
 
@@ -22,9 +23,9 @@ def listen(inbox, sql, monkeypatch):
     def handle(payload, ctx):
         raise PermanentError
 
-    def listen(consumer="default"):
+    def listen(consumer="default", lanes=None):
         woken = threading.Event()
-        lanes = [inbox.consumers[consumer]]
+        lanes = lanes or [inbox.consumers[consumer]]
         started.append(
             listener.Listener(inbox.db, lanes, lambda due: any(due.values()) and woken.set())
         )
@@ -54,6 +55,39 @@ def test_requeue_and_a_freed_key_wake(inbox, records, listen, change):
     woken = listen()
 
     getattr(records, change)(head.id)
+
+    assert woken.wait(10)
+
+
+def test_resume_wakes(inbox, listen):
+    inbox.admin.pause("default")
+    inbox.accept(message())
+    woken = listen()
+
+    inbox.admin.resume("default")
+
+    assert woken.wait(10)
+
+
+@pytest.mark.parametrize("freed", ["slot", "key"])
+def test_a_completion_that_frees_a_slot_or_a_key_wakes(inbox, sql, listen, freed):
+    cap, token = (1 if freed == "slot" else None), uuid.uuid4()
+    inbox.configure(concurrency=cap)
+    first, _ = inbox.accept_many(message(n, key=None if cap else "k") for n in range(2))
+    sql("SELECT inbox.claim('inbox:default', %s, 600, 1, 100, _concurrency => %s)", token, cap)
+    woken = listen()
+
+    sql("CALL inbox.finish(%s, %s::bigint[], 'completed')", token, [first.id])
+    sql("SELECT inbox.hand_back(%s, '{}', false)", token)
+
+    assert woken.wait(10)
+
+
+def test_emit_wakes(db, listen):
+    outbox = Outbox(db, {"*": [print]})
+    woken = listen(lanes=outbox.relays.values())
+
+    emit(outbox)
 
     assert woken.wait(10)
 

@@ -42,6 +42,21 @@ def write_effect(payload, ctx):
     write(ctx)
 
 
+MODES = ["single", "group", "batch"]
+
+
+def register(inbox, mode, function, type="thing", **options):
+    """Have `function(message, connection)` handle each message, in one of the `MODES`."""
+
+    def each(payloads, ctx):
+        for sent in ctx.messages:
+            function(sent, ctx.connection)
+
+    if mode == "batch":
+        return inbox.batch_handler(type, size=50, **options)(each)
+    return inbox.handler(type, group=20 if mode == "group" else 1, **options)(each)
+
+
 def emit(outbox, type="thing", payload=None, **options):
     with outbox.db.engine.begin() as tx:
         return outbox.emit(tx, type, payload, **options)

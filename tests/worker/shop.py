@@ -17,7 +17,7 @@ from inbox_core.destinations import InboxConsumer
 from inbox_core.inbox.consumer import Consumer
 from inbox_core.lifecycle.listener import Listener
 from inbox_tasks import CeleryTask, install
-from tests.support.effects import write
+from tests.support.effects import INSERT, register, write
 from tests.support.payloads import ORDER, Order
 
 SETUP = json.loads(os.environ["SHOP"])
@@ -166,6 +166,25 @@ def billing(payload, ctx):
     write(ctx, f"{ctx.message.id} by {SETUP['name']}")
 
 
+@inbox.handler("spans")
+def spans(seconds, ctx):
+    began = ctx.connection.scalar(sa.text("SELECT clock_timestamp()"))
+    time.sleep(seconds)
+    write(ctx, f"span|{began}")
+
+
+def crashes_once(sent, connection):
+    connection.execute(INSERT, {"name": sent.id})
+    name = f"crashed at {sent.id}"
+    has_crashed = sa.text("SELECT true FROM marks WHERE name = :name")
+    if sent.payload and not connection.scalar(has_crashed, {"name": name}):
+        mark(name)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+if "mode" in SETUP:
+    register(inbox, SETUP["mode"], crashes_once, "ordered")
+inbox.configure(**SETUP.get("configure", {}))
 for lane in inbox.consumers.values():
     lane.claim_size = SETUP.get("claim_size", 1)
 

@@ -2,6 +2,7 @@
 
 -- `_batch` is a JSON array of messages. The result has an entry for each, in order: the id of a new
 -- receipt, or [id, status, whether the content is the same] of the one that has its identity.
+-- A new message whose id is past its `last_id` isn't stored, and its entry is null.
 CREATE OR REPLACE FUNCTION accept(_batch jsonb, _lock_timeout text) RETURNS text
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
@@ -21,7 +22,7 @@ BEGIN
             jsonb_to_recordset(_batch) AS (
                 message_id text, source text, consumer text, tenant text, type text,
                 version integer, key text, delay float8, fingerprint text, headers text,
-                payload text
+                payload text, last_id bigint
             )
         ) AS message (id)
     ), stored AS (
@@ -33,6 +34,7 @@ BEGIN
         SELECT id, message_id, source, consumer, tenant, type, version, key,
                decode(fingerprint, 'hex'), headers, payload
         FROM incoming
+        WHERE id <= coalesce(last_id, id)
         ORDER BY message_id COLLATE "C", source COLLATE "C", consumer COLLATE "C",
                  tenant COLLATE "C", id
         ON CONFLICT ON CONSTRAINT receipts_identity DO NOTHING

@@ -57,19 +57,33 @@ END $$;
 -- that this call only spent hints, so that the next may find something.
 CREATE OR REPLACE FUNCTION claim(
     _lane text, _token uuid, _lease float8, _limit integer, _bytes integer,
-    _oldest_first boolean DEFAULT false
+    _most_tenants integer DEFAULT 500, _oldest_first boolean DEFAULT false,
+    _concurrency integer DEFAULT NULL, _rate float8 DEFAULT NULL,
+    _dead_blocks_key boolean DEFAULT true
 ) RETURNS bigint[]
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
-    _now timestamptz := clock_timestamp();
+    _now timestamptz;
     _ids bigint[];
-    _last text;
+    _state lanes;
+    _paced_from timestamptz;
     _tenants text[];
     _served text;
     _promoted boolean := false;
 BEGIN
-    IF opens_in(_lane) <> 0 THEN
+    PERFORM configure(_lane, _concurrency, _rate, _dead_blocks_key);
+    IF _concurrency IS NOT NULL OR _rate IS NOT NULL THEN
+        PERFORM FROM lanes WHERE lane = _lane FOR UPDATE;  -- Limited claims go one at a time.
+    END IF;
+    SELECT * INTO _state FROM lanes WHERE lane = _lane;
+    IF opens_in(_state) IS DISTINCT FROM 0 THEN
         RETURN NULL;
+    END IF;
+    _now := clock_timestamp();
+    IF _rate IS NOT NULL THEN
+        -- Unused time counts for 50 ms: enough to make up for a late claim, too little for a burst.
+        _paced_from := greatest(_state.paced_until, _now - interval '50 ms');
+        _limit := least(_limit, 1 + floor(_rate * extract(epoch FROM _now - _paced_from)));
     END IF;
 
     -- Work that isn't due stays out of the ready index, where it would slow every claim.
@@ -87,12 +101,7 @@ BEGIN
     );
 
     IF _ids = '{}' THEN
-        SELECT last_tenant INTO _last FROM lanes WHERE lane = _lane;
-        IF NOT FOUND THEN
-            INSERT INTO lanes (lane) VALUES (_lane) ON CONFLICT DO NOTHING;
-            _last := '';
-        END IF;
-        _tenants := next_tenants(_lane, _last, _limit);
+        _tenants := next_tenants(_lane, _state.last_tenant, least(_limit, _most_tenants));
         IF _tenants = '{}' THEN
             RETURN NULL;
         END IF;
@@ -112,12 +121,15 @@ BEGIN
              WHERE id = _ids[cardinality(_ids)] AND cardinality(_ids) < cardinality(_tenants)),
             _tenants[cardinality(_tenants)]
         );
-        IF _served <> _last THEN
+        IF _served <> _state.last_tenant THEN
             UPDATE lanes SET last_tenant = _served
             WHERE lane = (SELECT lane FROM lanes WHERE lane = _lane FOR UPDATE SKIP LOCKED);
         END IF;
         IF _ids = '{}' THEN
             RETURN CASE WHEN _promoted THEN _ids END;
+        END IF;
+        IF cardinality(_ids) < _limit THEN
+            _ids := with_runs(_lane, _ids, _limit, _bytes);
         END IF;
     END IF;
 
@@ -127,8 +139,13 @@ BEGIN
 
     -- The attempt is counted now, so that a crash can't hide it.
     UPDATE work
-    SET status = 'processing', claim = _token, attempts = attempts + 1, alone = false
+    SET status = 'processing', claim = _token, attempts = attempts + 1, alone = false,
+        holds_key = key IS NOT NULL, due_at = NULL
     WHERE id = ANY (_ids);
+    IF _rate IS NOT NULL THEN
+        UPDATE lanes SET paced_until = _paced_from + make_interval(secs => cardinality(_ids) / _rate)
+        WHERE lane = _lane;
+    END IF;
     INSERT INTO claims (token, lane, ids, expires_at)
     VALUES (_token, _lane, _ids, clock_timestamp() + make_interval(secs => _lease));
     RETURN _ids;

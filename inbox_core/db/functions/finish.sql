@@ -51,6 +51,9 @@ BEGIN
     RETURNING * INTO _row;
     INSERT INTO failures (work_id, attempt, error_class, error, traceback)
     VALUES (_id, _row.attempts, _class, _error, _traceback);
+    IF _row.holds_key AND _delay IS NULL THEN
+        PERFORM pass_by(_id) FROM lanes WHERE lane = _row.lane AND NOT dead_blocks_key;
+    END IF;
     PERFORM wake();
     RETURN _row.status;
 END $$;
@@ -65,16 +68,28 @@ CREATE OR REPLACE FUNCTION fail(
 ) RETURNS status
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
+    _row work;
     _since timestamptz;
 BEGIN
-    SELECT coalesce(CASE WHEN error_class = _class THEN waiting_since END, clock_timestamp())
-    INTO _since FROM work WHERE id = _id AND claim = _token FOR UPDATE;
+    SELECT * INTO _row FROM work WHERE id = _id AND claim = _token FOR UPDATE;
     IF NOT FOUND OR NOT EXISTS (
         SELECT FROM claims WHERE token = _token AND expires_at > clock_timestamp()
     ) THEN
         RETURN NULL;
     END IF;
 
+    -- The rest of its run goes back now, or its retry could claim a run that skips them.
+    IF _row.key IS NOT NULL THEN
+        PERFORM unclaim(_token, ARRAY(
+            SELECT id FROM work
+            WHERE lane = _row.lane AND tenant = _row.tenant AND key = _row.key AND holds_key
+              AND id <> _id
+        ), false);
+    END IF;
+
+    _since := coalesce(
+        CASE WHEN _row.error_class = _class THEN _row.waiting_since END, clock_timestamp()
+    );
     IF _max_wait IS NULL THEN
         RETURN record_failure(_id, _delay, false, _class, _error, _traceback);
     ELSIF clock_timestamp() >= _since + make_interval(secs => _max_wait) THEN

@@ -3,12 +3,31 @@
 -- Whoever adds to a key or frees one leaves a hint and takes no lock. Deciding at insert would
 -- strand work that arrives as the head finishes; locking would stall workers behind producers.
 
+-- A row has let go of its key. Within a run only the last need say so: the lock makes whoever
+-- hands the next one back wait for this transaction, so that its hint comes afterwards.
 CREATE OR REPLACE FUNCTION hint(_lane text, _tenant text, _key text) RETURNS boolean
-LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+LANGUAGE plpgsql PINNED AS $$
 BEGIN
-    INSERT INTO key_hints (lane, tenant, key) VALUES (_lane, _tenant, _key);
-    PERFORM wake();
+    PERFORM FROM work
+    WHERE lane = _lane AND tenant = _tenant AND key = _key AND holds_key AND claim IS NOT NULL
+    LIMIT 1 FOR SHARE SKIP LOCKED;
+    IF NOT FOUND THEN
+        INSERT INTO key_hints (lane, tenant, key) VALUES (_lane, _tenant, _key);
+        PERFORM wake();
+    END IF;
     RETURN true;
+END $$;
+
+-- Let a dead letter's key carry on without it.
+CREATE OR REPLACE FUNCTION pass_by(_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    _row work;
+BEGIN
+    UPDATE work SET holds_key = false WHERE id = _id AND status = 'dead' RETURNING * INTO _row;
+    IF FOUND THEN
+        PERFORM hint(_row.lane, _row.tenant, _row.key);
+    END IF;
 END $$;
 
 -- Spend some of the tenants' hints, and give each key without a head its oldest queued row.
@@ -42,4 +61,45 @@ BEGIN
             WHERE lane = _lane AND tenant = hint.tenant AND key = hint.key AND holds_key LIMIT 1
         ) IS NULL
     ));
+END $$;
+
+-- Extend each keyed row of `_ids` into a run of its key's backlog, up to `_limit` rows in all.
+-- Runs go one after another, shortest first, so that each key is soon free for another worker.
+CREATE OR REPLACE FUNCTION with_runs(_lane text, _ids bigint[], _limit integer, _bytes integer)
+RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    _now timestamptz := clock_timestamp();
+    _heads bigint;
+    _used bigint;
+BEGIN
+    SELECT count(key), sum(size) INTO _heads, _used FROM work WHERE id = ANY (_ids);
+    IF _heads = 0 OR _limit - cardinality(_ids) < _heads THEN
+        RETURN _ids;
+    END IF;
+    RETURN ARRAY(
+        SELECT member.id
+        FROM unnest(_ids) WITH ORDINALITY AS picked (id, seat),
+        LATERAL (SELECT tenant, key FROM work WHERE id = picked.id LIMIT 1) AS head,
+        LATERAL (
+            SELECT picked.id || ARRAY(
+                SELECT id FROM (
+                    SELECT id, sum(size) OVER ahead AS bytes,
+                           bool_or(alone OR due_at > _now) OVER ahead AS must_wait
+                    FROM (
+                        SELECT id, size, alone, due_at FROM work
+                        WHERE lane = _lane AND tenant = head.tenant AND key = head.key
+                          AND status = 'queued'
+                        ORDER BY id LIMIT (_limit - cardinality(_ids)) / _heads FOR UPDATE
+                    ) AS locked
+                    WINDOW ahead AS (ORDER BY id)
+                ) AS backlog
+                WHERE must_wait IS NOT TRUE AND bytes <= (_bytes - _used) / _heads
+                ORDER BY id
+            ) AS ids
+            OFFSET 0
+        ) AS run,
+        unnest(run.ids) WITH ORDINALITY AS member (id, place)
+        ORDER BY cardinality(run.ids), seat, place
+    );
 END $$;

@@ -1,17 +1,11 @@
--- Whether a lane may be claimed from, and when it will have something to claim.
-
--- The seconds until the lane opens: 0 if it is open.
-CREATE OR REPLACE FUNCTION opens_in(_lane text) RETURNS float8
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN greatest(
-        (SELECT extract(epoch FROM retry_at - clock_timestamp()) FROM lanes WHERE lane = _lane), 0
-    );
-END $$;
+-- Which lanes have something to claim, and when.
 
 -- The seconds until each lane has something to claim: 0 for now, NULL if nothing is in sight.
 CREATE OR REPLACE FUNCTION due_in(_lanes text[]) RETURNS TABLE (name text, seconds float8)
 LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _state lanes;
+    _opens_in float8;
 BEGIN
     FOREACH name IN ARRAY _lanes LOOP
         IF first_tenant(name, '') IS NOT NULL OR EXISTS (
@@ -26,7 +20,9 @@ BEGIN
             ORDER BY due_at LIMIT 1;
         END IF;
         IF seconds IS NOT NULL THEN
-            seconds := seconds + greatest(opens_in(name) - seconds, 0);
+            SELECT * INTO _state FROM lanes WHERE lane = name;
+            _opens_in := opens_in(_state);
+            seconds := CASE WHEN _opens_in IS NOT NULL THEN greatest(_opens_in, seconds) END;
         END IF;
         RETURN NEXT;
     END LOOP;

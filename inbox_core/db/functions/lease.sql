@@ -15,15 +15,26 @@ BEGIN
     UPDATE claims SET last_chance = true WHERE token = _token AND expires_at > clock_timestamp();
 END $$;
 
--- Undo the claim of rows that never ran.
+-- Undo the claim of rows that never ran. Keyed ones queue again, which puts a run back in order.
 CREATE OR REPLACE FUNCTION unclaim(_token uuid, _ids bigint[], _alone boolean) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    _any boolean;
 BEGIN
-    UPDATE work
-    SET status = CASE WHEN attempts > 1 THEN 'retryable' ELSE 'pending' END::status,
-        attempts = attempts - 1, claim = NULL, alone = _alone
-    WHERE id = ANY (_ids) AND claim = _token;
-    IF FOUND THEN
+    WITH undone AS (
+        UPDATE work
+        SET status = CASE
+                WHEN key IS NOT NULL THEN 'queued' WHEN attempts > 1 THEN 'retryable' ELSE 'pending'
+            END::status,
+            attempts = attempts - 1, claim = NULL, alone = _alone, holds_key = false
+        WHERE id = ANY (_ids) AND claim = _token
+        RETURNING lane, tenant, key
+    ), hinted AS (
+        INSERT INTO key_hints (lane, tenant, key)
+        SELECT DISTINCT lane, tenant, key FROM undone WHERE key IS NOT NULL
+    )
+    SELECT count(*) > 0 INTO _any FROM undone;
+    IF _any THEN
         PERFORM wake();
     END IF;
 END $$;
@@ -32,14 +43,17 @@ END $$;
 CREATE OR REPLACE FUNCTION hand_back(_token uuid, _ids bigint[], _alone boolean) RETURNS void
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
-    _claimed bigint[];
+    _claim claims;
 BEGIN
-    SELECT ids INTO _claimed FROM claims WHERE token = _token AND expires_at > clock_timestamp();
-    IF FOUND THEN
+    SELECT * INTO _claim FROM claims WHERE token = _token AND expires_at > clock_timestamp();
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    IF _ids <> '{}' THEN
         PERFORM unclaim(_token, _ids, _alone);
-        IF NOT EXISTS (SELECT FROM work WHERE id = ANY (_claimed) AND claim = _token) THEN
-            DELETE FROM claims WHERE token = _token;
-        END IF;
+    END IF;
+    IF NOT EXISTS (SELECT FROM work WHERE id = ANY (_claim.ids) AND claim = _token) THEN
+        PERFORM end_claim(_token, _claim.lane);
     END IF;
 END $$;
 
@@ -75,9 +89,10 @@ BEGIN
             SELECT id FROM work WHERE id = ANY (_left) AND claim = _lost.token
             FOR UPDATE SKIP LOCKED
         ));
-        DELETE FROM claims WHERE token = _lost.token;
+        PERFORM end_claim(_lost.token, _lost.lane);
+        PERFORM unclaim(_lost.token, _left[2:], true);
 
-        -- Rows run in order, so only the first can have started. It pays for the crash, unless it
+        -- Rows run in order, so the first had started if any had. It pays for the crash, unless it
         -- was the database that went down.
         IF _left <> '{}' AND _lost.claimed_at > pg_postmaster_start_time() THEN
             work_id := _left[1];
@@ -87,7 +102,8 @@ BEGIN
                 'the worker died, froze or lost the database during this attempt', ''
             );
             RETURN NEXT;
+        ELSE
+            PERFORM unclaim(_lost.token, _left, true);
         END IF;
-        PERFORM unclaim(_lost.token, _left, true);
     END LOOP;
 END $$;

@@ -103,6 +103,11 @@ CREATE TABLE key_hints (
 CREATE TABLE lanes (
     lane text COLLATE "C" PRIMARY KEY,
     last_tenant text COLLATE "C" NOT NULL DEFAULT '',
+    paused boolean NOT NULL DEFAULT false,
+    concurrency integer,
+    rate float8,
+    dead_blocks_key boolean NOT NULL DEFAULT true,
+    paced_until timestamptz,
     down_since timestamptz,
     retry_at timestamptz,
     error text
@@ -116,6 +121,8 @@ CREATE TABLE claims (
     lane text COLLATE "C" NOT NULL,
     ids bigint[] NOT NULL
 );
+
+CREATE INDEX claims_lane ON claims (lane);
 
 CREATE TABLE outcomes (
     id bigint PRIMARY KEY,

@@ -1,0 +1,81 @@
+-- Flow control: limits on a lane that hold across all workers.
+
+-- Store a lane's limits where the listener and the reaper can see them.
+CREATE OR REPLACE FUNCTION configure(
+    _lane text, _concurrency integer, _rate float8, _dead_blocks_key boolean
+) RETURNS void
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
+    PERFORM FROM lanes
+    WHERE lane = _lane AND (concurrency, rate, dead_blocks_key)
+        IS NOT DISTINCT FROM (_concurrency, _rate, _dead_blocks_key);
+    IF FOUND THEN
+        RETURN;
+    END IF;
+    INSERT INTO lanes AS old (lane, concurrency, rate, dead_blocks_key)
+    VALUES (_lane, _concurrency, _rate, _dead_blocks_key)
+    ON CONFLICT (lane) DO UPDATE
+    SET concurrency = _concurrency, rate = _rate, dead_blocks_key = _dead_blocks_key,
+        paced_until = CASE WHEN old.rate = _rate THEN old.paced_until END;
+    IF NOT _dead_blocks_key THEN
+        PERFORM pass_by(id) FROM work WHERE lane = _lane AND holds_key AND status = 'dead';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION set_paused(_lane text, _paused boolean) RETURNS void
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
+    INSERT INTO lanes (lane, paused) VALUES (_lane, _paused)
+    ON CONFLICT (lane) DO UPDATE SET paused = _paused;
+    PERFORM wake();
+END $$;
+
+-- The seconds until the lane opens: 0 if it is open, NULL until a resume or the end of a claim.
+-- A claim runs one thing at a time, so claims are what the cap counts, and a crash can't leak one.
+CREATE OR REPLACE FUNCTION opens_in(_state lanes) RETURNS float8
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF _state.paused THEN
+        RETURN NULL;
+    END IF;
+    IF _state.concurrency IS NOT NULL THEN
+        IF _state.concurrency <= (SELECT count(*) FROM claims WHERE lane = _state.lane) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    RETURN greatest(
+        extract(epoch FROM greatest(_state.retry_at, _state.paced_until) - clock_timestamp()), 0
+    );
+END $$;
+
+-- A claim is over. Under a cap, that frees a slot.
+CREATE OR REPLACE FUNCTION end_claim(_token uuid, _lane text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM claims WHERE token = _token;
+    PERFORM wake() FROM lanes WHERE lane = _lane AND concurrency IS NOT NULL;
+END $$;
+
+-- A lane's unfinished rows, dead letters aside, counted as far as `_most`; and the latest id.
+CREATE OR REPLACE FUNCTION backlog(_lane text, _most integer, OUT latest_id bigint, OUT size bigint)
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
+    latest_id := nextval('work_ids');
+    SELECT count(*) INTO size FROM (
+        SELECT FROM work WHERE lane = _lane AND status = 'queued'
+        UNION ALL
+        SELECT FROM work
+        WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone
+        UNION ALL
+        SELECT FROM work
+        WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
+        UNION ALL
+        SELECT FROM work
+        WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at IS NOT NULL
+        UNION ALL
+        SELECT FROM work
+        WHERE id = ANY (ARRAY(SELECT unnest(ids) FROM claims WHERE lane = _lane))
+          AND claim IS NOT NULL
+        LIMIT _most
+    ) AS unfinished;
+END $$;

@@ -1,0 +1,82 @@
+"""Sorts a claim's messages into those that may share a transaction, and calls their handlers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from inbox_core.errors import InvalidPayload, UnknownType
+from inbox_core.inbox.context import Claimed, Context, handling
+from inbox_core.inbox.handlers import Handler
+from inbox_core.inbox.transaction import HandlerTransaction, Transactions
+from inbox_core.lifecycle.callables import refuse_unrun
+from inbox_core.lifecycle.claim import Job, logger
+from inbox_core.lifecycle.failure import loggable
+
+Failures = dict[int, BaseException]
+
+
+class Call(NamedTuple):
+    job: Job
+    message: Claimed
+    handler: Handler | None
+
+
+def units(calls: Iterable[Call]) -> list[list[Call]]:
+    """Each unit has one handler and one tenant. Running them in turn keeps every key's order."""
+    found: list[list[Call]] = []
+    filling: dict[tuple[Handler | None, str | None], int] = {}
+    latest_of_key: dict[object, int] = {}
+    for call in calls:
+        job, message, handler = call
+        at = filling.get((handler, message.tenant), -1)
+        is_full = at < 0 or handler is None or len(found[at]) == handler.size
+        if is_full or (job.key and latest_of_key.get(job.key, at) > at):
+            at = filling[handler, message.tenant] = len(found)
+            found.append([])
+        found[at].append(call)
+        if job.key:
+            latest_of_key[job.key] = at
+    return found
+
+
+def invoke(
+    consumer: str,
+    calls: Sequence[Call],
+    transactions: Transactions,
+    keep: Callable[[bool], None],
+) -> Failures:
+    """Call the handler once, and `keep` its writes. If single items fail, nothing is kept.
+
+    `keep` is told whether the application's listeners are waiting to hear of a commit.
+    """
+    _, first, handler = calls[0]
+    if handler is None:
+        raise UnknownType(
+            f"consumer {consumer!r} has no handler for type {first.type!r},"
+            f" version {first.version}, from {first.source!r}"
+        )
+    messages, read = [call.message for call in calls], handler.read
+    payloads, failures = [], Failures()
+    for message in messages:
+        try:
+            payloads.append(read(message.payload))
+        except InvalidPayload as error:
+            failures[message.id] = error
+    if failures:
+        return failures
+
+    transaction = HandlerTransaction(transactions)
+    context = Context(consumer, messages, transaction, handler.is_batch)
+    handling.set(context)
+    try:
+        argument = payloads if handler.is_batch else payloads[0]
+        refuse_unrun(handler.function(argument, context), handler.name)
+        if not context.failures:
+            transaction.commit(keep)
+    except Exception as error:
+        if not transaction.committed:
+            raise
+        logger.error("%d is completed, but a listener raised\n%s", first.id, loggable(error))
+    finally:
+        handling.set(None)
+        transaction.close()
+    return context.failures

@@ -1,0 +1,106 @@
+"""Takes a claim's messages through their transactions: alone, as a group, or as a batch."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
+from inbox_core.errors import RetryLater
+from inbox_core.inbox.calls import Call, Failures, invoke
+from inbox_core.inbox.contention import Contention, is_contention
+from inbox_core.inbox.group import Group
+from inbox_core.inbox.transaction import Transactions
+from inbox_core.lifecycle.claim import Claim
+
+
+class Commits:
+    """Each method returns whether the claim goes on. Only a message's own error costs it."""
+
+    def __init__(
+        self, consumer: str, claim: Claim, transactions: Transactions, contention: Contention
+    ) -> None:
+        self._consumer = consumer
+        self._claim = claim
+        self._transactions = transactions
+        self._contention = contention
+
+    def run(self, unit: list[Call]) -> bool:
+        handler = unit[0].handler
+        if len(unit) == 1 or handler is None or self._contention.is_recent:
+            return self._one_by_one(unit)
+        if handler.is_batch:
+            self._claim.reserve([call.job for call in unit])
+            return self._together(unit)
+        waiting = deque(unit)
+        while waiting and not self._contention.is_recent:
+            if not self._as_group(waiting):
+                return False
+        return self._one_by_one(waiting)
+
+    def _one_by_one(self, calls: Sequence[Call]) -> bool:
+        return all(self._together([call]) for call in calls)
+
+    def _together(self, calls: list[Call]) -> bool:
+        """One call of the handler, in one transaction."""
+        claim, transactions = self._claim, self._transactions
+        if not (calls := self._runnable(calls)):
+            return True
+        jobs = [call.job for call in calls]
+        if not claim.start(jobs):
+            return False
+        try:
+            transactions.begin(shared=len(calls) > 1)
+            failures = invoke(
+                self._consumer, calls, transactions, partial(transactions.complete, jobs)
+            )
+        except BaseException as error:
+            if len(calls) > 1 and not isinstance(error, RetryLater):
+                return self._apart(calls, error, in_halves=True)
+            failures = dict.fromkeys((job.id for job in jobs), error)
+        if not failures:
+            claim.completed(jobs)
+            return True
+        transactions.rollback()
+        go_on = self._together(_unaffected(calls, failures))
+        self._record(calls, failures, keyed_too=go_on)
+        return go_on
+
+    def _as_group(self, waiting: deque[Call]) -> bool:
+        group = Group(self._consumer, self._claim, self._transactions, waiting)
+        try:
+            go_on = group.run()
+        except BaseException as error:
+            return self._apart(group.taken, error, in_halves=False)
+        self._record(group.taken, group.failures, keyed_too=True)
+        return go_on
+
+    def _apart(self, calls: list[Call], error: BaseException, *, in_halves: bool) -> bool:
+        """A shared transaction has failed, and there is no telling whose fault it is."""
+        self._transactions.rollback()
+        if self._transactions.link.broken:
+            self._claim.isolate()
+        if is_contention(error):
+            self._contention.note()
+        elif in_halves:
+            half = len(calls) // 2
+            return self._together(calls[:half]) and self._together(calls[half:])
+        return self._one_by_one(calls)
+
+    def _runnable(self, calls: list[Call]) -> list[Call]:
+        return [call for call in calls if self._claim.may_run(call.job)]
+
+    def _record(self, calls: Sequence[Call], failures: Failures, *, keyed_too: bool) -> None:
+        """A keyed message may fail only once those ahead of it have completed."""
+        for job, _, _ in calls:
+            if job.id in failures and self._claim.may_run(job) and (keyed_too or not job.key):
+                self._claim.failed(job, failures[job.id])
+
+
+def _unaffected(calls: Sequence[Call], failures: Failures) -> list[Call]:
+    """Those that neither failed nor come after a failure of their key."""
+    stopped_keys, rest = set(), []
+    for call in calls:
+        if call.job.id in failures:
+            stopped_keys.add(call.job.key)
+        elif call.job.key is None or call.job.key not in stopped_keys:
+            rest.append(call)
+    return rest

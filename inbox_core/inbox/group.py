@@ -1,0 +1,73 @@
+"""A group: a savepoint for each call of a handler, and one commit for them all."""
+
+import time
+from collections import deque
+
+from inbox_core.inbox.calls import Call, Failures, invoke
+from inbox_core.inbox.contention import is_contention
+from inbox_core.inbox.transaction import Transactions
+from inbox_core.lifecycle.claim import Claim, Job
+
+# Past 64 savepoints with writes in one transaction, the whole server slows down.
+MAX_GROUP = 60
+_SECONDS = 0.05
+
+
+class Group:
+    """Takes as many of the `waiting` calls as there is time for."""
+
+    def __init__(
+        self, consumer: str, claim: Claim, transactions: Transactions, waiting: deque[Call]
+    ) -> None:
+        self.taken: list[Call] = []
+        self.failures = Failures()
+        self._consumer = consumer
+        self._claim = claim
+        self._transactions = transactions
+        self._waiting = waiting
+        self._started: list[Job] = []
+        self._kept: list[Job] = []
+        self._stopped_keys: set[object] = set()
+        self._is_committed = False
+
+    def run(self) -> bool:
+        """Returns whether the claim goes on. If it raises, nothing of the group was kept."""
+        deadline, go_on = time.monotonic() + _SECONDS, True
+        while go_on and self._waiting and not self._is_committed and time.monotonic() < deadline:
+            self.taken.append(call := self._waiting.popleft())
+            if self._claim.may_run(call.job) and call.job.key not in self._stopped_keys:
+                go_on = self._call(call)
+        if not self._kept:
+            self._transactions.rollback()
+        elif not self._is_committed:
+            self._transactions.complete(self._kept)
+        self._claim.completed(self._kept)
+        return go_on
+
+    def _call(self, call: Call) -> bool:
+        job = call.job
+        if not self._claim.start([*self._started, job]):
+            return False
+        if not self._started:
+            self._transactions.begin(shared=True, savepoint=True)
+        self._started.append(job)
+        try:
+            self.failures |= invoke(self._consumer, [call], self._transactions, self._keep)
+        except BaseException as error:
+            if is_contention(error) or job in self._kept[-1:]:
+                raise  # The trouble is the whole group's.
+            self.failures[job.id] = error
+        if job.id in self.failures:
+            self._transactions.undo()
+            if job.key:
+                self._stopped_keys.add(job.key)
+        return True
+
+    def _keep(self, has_listeners: bool) -> None:
+        """Listeners are about to hear of a commit, so for them it has to be a real one."""
+        self._kept.append(self._started[-1])
+        if has_listeners or not self._waiting:
+            self._transactions.complete(self._kept, has_listeners)
+            self._is_committed = True
+        else:
+            self._transactions.keep()
