@@ -1,14 +1,23 @@
 """What beat has the workers do each second. Each is safe to run twice."""
 
+import logging
+import time
 from collections.abc import Callable, Sequence
 
 from celery import Celery
 
 from inbox_beat.bell import Bell
 from inbox_beat.schedule import add_tick
-from inbox_core import Database
+from inbox_core import Database, Outbox
 from inbox_core.lifecycle import reaper
 from inbox_core.lifecycle.lane import due_in
+from inbox_core.outbox.relay import waiting_destinations
+
+logger = logging.getLogger("celery_inbox")
+
+TICKS = REAP, RELAY, SWEEP = "inbox.reap", "inbox.relay", "inbox.sweep"
+
+_REPORT_EVERY = 60.0
 
 
 def add_reaper(app: Celery, bell: Bell, queue: str, databases: Sequence[Database]) -> None:
@@ -16,7 +25,7 @@ def add_reaper(app: Celery, bell: Bell, queue: str, databases: Sequence[Database
         for db in databases:
             reaper.reap(db.reserve)
 
-    add_tick(app, bell, queue, "inbox.reap", reap)
+    add_tick(app, bell, queue, REAP, reap)
 
 
 def add_sweep(
@@ -31,4 +40,18 @@ def add_sweep(
         """Ring for anything due, in case its wake-up was lost."""
         ring([lane for lane, seconds in due_in(db.reserve, lanes()).items() if seconds == 0])
 
-    add_tick(app, bell, queue, "inbox.sweep", sweep)
+    add_tick(app, bell, queue, SWEEP, sweep)
+
+
+def add_relay(app: Celery, bell: Bell, queue: str, outbox: Outbox) -> None:
+    """A worker starts its relay as it receives this tick, without waiting for a slot."""
+    report_at = 0.0
+
+    def report_unknown_destinations() -> None:
+        nonlocal report_at
+        if time.monotonic() >= report_at:
+            report_at = time.monotonic() + _REPORT_EVERY
+            for name in set(waiting_destinations(outbox.db.reserve)) - set(outbox.relays):
+                logger.warning("deliveries wait for %r, which no route here names", name)
+
+    add_tick(app, bell, queue, RELAY, report_unknown_destinations)

@@ -12,12 +12,13 @@ from inbox_core.db import schema as schemas
 from inbox_core.db.engines import capacity, engine_from
 from inbox_core.db.executor import Executor, Row, Statement
 from inbox_core.db.link import Link
-from inbox_core.db.transaction import Transaction, joined
+from inbox_core.db.transaction import Address, Transaction, joined
 from inbox_core.errors import InvalidSetting
 
 Source = str | sa.URL | sa.Engine | Callable[[], str | sa.URL | sa.Engine]
 
 _MIGRATION_TIMEOUT = 24 * 3600
+_WHICH = Statement("SELECT extract(epoch FROM pg_postmaster_start_time()), current_database()")
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
 
 
@@ -34,7 +35,8 @@ class Database:
         self.schema = schemas.checked_name(schema)
         self._source = source
         self._engine = None if callable(source) else engine_from(source)
-        self._checked = self._checked_joined = False
+        self._checked = False
+        self._addresses: set[Address] = set()
         self.reserve: Executor = _Reserve(self)
         self._start_process()
         _databases.add(self)
@@ -91,10 +93,16 @@ class Database:
 
     def join(self, tx: Transaction) -> Executor:
         """Run statements in the caller's transaction."""
-        executor = joined(tx, self.schema)
-        if not self._checked_joined:
+        executor, address = joined(tx, self.schema)
+        if address not in self._addresses:
+            url = self.engine.url
+            is_ours = address == (url.host, url.port or 5432, url.database)
+            if not is_ours and executor.run(_WHICH) != self.reserve.run(_WHICH):
+                raise InvalidSetting(
+                    f"tx is in another database than {self!r}, where nothing would look for this"
+                )
             schemas.check_version(executor, self.schema)
-            self._checked_joined = True
+            self._addresses.add(address)
         return executor
 
     @property

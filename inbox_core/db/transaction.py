@@ -12,21 +12,26 @@ from inbox_core.db.executor import Executor, Row, Statement, in_schema
 from inbox_core.errors import InvalidSetting
 
 Transaction = Session | scoped_session[Any] | sa.Connection | psycopg.Connection[Any]
+Address = tuple[str | None, int, str | None]
 
 
-def joined(tx: Transaction, schema: str) -> Executor:
+def joined(tx: Transaction, schema: str) -> tuple[Executor, Address]:
     """Database errors reach the caller as that library's own: the transaction is the caller's."""
     if isinstance(tx, Session | scoped_session):
         tx = tx.connection()
+    executor: Executor
+    driver: Any
     if isinstance(tx, sa.Connection):
-        _refuse_autocommit(tx.connection.driver_connection)
-        return _SqlAlchemy(tx, schema)
-    if isinstance(tx, psycopg.Connection):
-        _refuse_autocommit(tx)
-        return _Psycopg(tx, schema)
-    raise InvalidSetting(
-        f"tx must be a Session, a Connection or a psycopg connection, not {type(tx).__name__}"
-    )
+        executor, driver = _SqlAlchemy(tx, schema), tx.connection.driver_connection
+    elif isinstance(tx, psycopg.Connection):
+        executor, driver = _Psycopg(tx, schema), tx
+    else:
+        raise InvalidSetting(
+            f"tx must be a Session, a Connection or a psycopg connection, not {type(tx).__name__}"
+        )
+    _refuse_autocommit(driver)
+    info = driver.info
+    return executor, (info.host, info.port, info.dbname)
 
 
 def _refuse_autocommit(connection: Any) -> None:

@@ -32,7 +32,7 @@ class Listener:
     """
 
     def __init__(
-        self, db: Database, lanes: Sequence[Lane], on_due: Callable[[dict[str, bool]], bool]
+        self, db: Database, lanes: Sequence[Lane], on_due: Callable[[list[str]], bool]
     ) -> None:
         self._db = db
         self._lanes = {lane.name: lane for lane in lanes}
@@ -71,9 +71,9 @@ class Listener:
         active_at = time.monotonic()
         while not self._stopped.is_set():
             waits = self._look(link)
-            due = {name: waits.get(name) == 0 for name in self._lanes}
+            due = [name for name, seconds in waits.items() if seconds == 0]
             wants_more = self._on_due(due)
-            if any(due.values()):
+            if due:
                 self._stopped.wait(_FASTEST_POLL if wants_more else _SLOWEST_POLL / 2)
                 active_at = time.monotonic()
                 continue

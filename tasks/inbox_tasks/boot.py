@@ -1,7 +1,7 @@
-"""The worker's boot step: takes our queue, checks the set-up, and runs the listener."""
+"""The worker's boot step: takes our queue, checks the set-up, and starts the dispatch."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 from celery import Celery, bootsteps, signals
@@ -10,23 +10,14 @@ from celery.utils.text import str_to_list
 from inbox_beat.bell import queue_named
 from inbox_core import Database, InboxError, InvalidSetting, Unavailable
 from inbox_core.lifecycle.lane import Lane
-from inbox_core.lifecycle.listener import Listener
+from inbox_tasks.dispatch import Dispatch, Parts
 from inbox_tasks.drain import Drains
-from inbox_tasks.flags import Flags
-from inbox_tasks.relay import Relays
-from inbox_tasks.ringer import Ringer
+from inbox_tasks.reconnect import restore_before_reconnecting
 
 logger = logging.getLogger("celery_inbox")
 
 # Celery's hard limit is the last resort against a handler that hangs while holding the GIL.
 _HARD_LIMIT_MARGIN = 30
-
-
-class Parts(NamedTuple):
-    queue: str
-    drains: Drains | None
-    relays: Relays
-    flags: Flags
 
 
 def add_boot_step(app: Celery, parts: Parts) -> None:
@@ -53,14 +44,14 @@ class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
     def __init__(self, worker: Any, **options: Any) -> None:
         super().__init__(worker, **options)
         self._lanes: dict[Database, list[Lane]] = {}
-        self._listeners: list[Listener] = []
+        self._dispatch: Dispatch | None = None
         self.parts.flags.renew()
         try:
             queues = self._take_queue(worker)
             if self.parts.drains is not None:
                 self._take_consumers(self.parts.drains, queues)
             if self.parts.queue in queues:
-                outbox = self.parts.relays.outbox
+                outbox = self.parts.outbox
                 self._lanes.setdefault(outbox.db, []).extend(outbox.relays.values())
             for db in self._lanes:
                 _check(db)
@@ -68,31 +59,20 @@ class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
             raise SystemExit(f"celery-inbox can't start: {explained(error)}") from None
 
     def start(self, worker: Any) -> None:
-        _, drains, relays, flags = self.parts
-        slots = getattr(worker, "max_concurrency", None) or worker.pool.limit
-        self._ringer = Ringer(drains, relays, flags, slots)
-        signals.task_received.connect(self._on_received)
-        signals.worker_shutting_down.connect(self._on_shutdown)
-        for db, lanes in self._lanes.items():
-            if lanes:
-                self._listeners.append(Listener(db, lanes, self._ringer.on_due))
-                self._listeners[-1].start()
+        restore_before_reconnecting(worker.consumer)
+        self._dispatch = Dispatch(worker, self.parts, self._lanes)
+        signals.task_received.connect(self._dispatch.on_received)
+        signals.worker_shutting_down.connect(self._dispatch.stop)
 
     def close(self, worker: Any) -> None:
-        self.parts.flags.stop()
-        for listener in self._listeners:
-            listener.stop()
-
-    def stop(self, worker: Any) -> None:
-        self.parts.relays.finish()
+        if self._dispatch is not None:
+            self._dispatch.stop()
 
     terminate = close
 
-    def _on_received(self, request: Any, **_: Any) -> None:
-        self._ringer.on_received(request)
-
-    def _on_shutdown(self, **_: Any) -> None:
-        self.parts.flags.stop()
+    def stop(self, worker: Any) -> None:
+        if self._dispatch is not None:
+            self._dispatch.finish()
 
     def _take_consumers(self, drains: Drains, queues: set[str]) -> None:
         drains.routing.check(queues)

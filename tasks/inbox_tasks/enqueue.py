@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from celery import Celery, uuid
-from celery.canvas import Signature
+from celery.canvas import Signature, chunks
 from celery.local import PromiseProxy
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu.utils import json as celery_json
@@ -30,15 +30,18 @@ class Enqueue(SendsTasks):
         outbox.add_destination(self)
 
     def __call__(self, tx: Transaction, signature: Signature) -> Any:
-        """Returns the result that `signature.delay()` would. The signature isn't changed."""
+        """Returns the result of the signature's last step. The signature isn't changed."""
         if not isinstance(signature, Signature):
             raise InvalidMessage(
                 f"enqueue takes a signature, as in task.s(...), not {type(signature).__name__}"
             )
+        if isinstance(signature, chunks):
+            signature = signature.group().set(**signature.options)
         try:
             canvas = celery_json.loads(celery_json.dumps(signature))
         except (TypeError, ValueError) as error:
             raise InvalidMessage(f"the signature isn't JSON: {error}") from None
+        self._check_arguments(canvas)
         result = self._settle_ids(canvas)
         self._outbox.emit_to(tx, self.name, map(self._event, _apart(canvas)))
         return result
@@ -50,17 +53,28 @@ class Enqueue(SendsTasks):
         delay = self._take_delay(canvas)
         return Event(canvas["task"], celery_json.dumps(canvas).encode(), delay=delay or None)
 
+    def _check_arguments(self, canvas: Canvas) -> None:
+        """Raise the TypeError that `.delay()` would, while there is a caller to tell."""
+        if not canvas.get("subtask_type"):
+            task = self.app.tasks.get(canvas["task"])
+            if task is not None and task.typing and hasattr(task, "__header__"):
+                task.__header__(*canvas["args"], **canvas["kwargs"])
+        elif not canvas["args"]:
+            for member in _first_members(canvas):
+                self._check_arguments(member)
+
     def _settle_ids(self, canvas: Canvas) -> Any:
         """Like `freeze`, which would connect to the result backend inside the transaction."""
-        kind, options = canvas.get("subtask_type"), canvas["options"]
-        results = [self._settle_ids(member) for member in _members(canvas)]
-        if kind == "chord":
-            results.append(self._settle_ids(canvas["kwargs"]["body"]))
-        if kind in ("chain", "chord") and results:
-            return self.app.AsyncResult(id) if (id := options.get("task_id")) else results[-1]
+        kind, options, members = canvas.get("subtask_type"), canvas["options"], _members(canvas)
+        steps = [*members, canvas["kwargs"]["body"]] if kind == "chord" else members
+        if kind in ("chain", "chord") and steps:
+            if id := options.get("task_id"):
+                steps[-1]["options"]["task_id"] = id
+            return list(map(self._settle_ids, steps))[-1]
         id = options["task_id"] = options.get("task_id") or uuid()
         if kind == "group":
-            return PromiseProxy(self.app.GroupResult, (id, results))
+            canvas["kwargs"]["tasks"] = members = list(_flattened(members))
+            return PromiseProxy(self.app.GroupResult, (id, list(map(self._settle_ids, members))))
         options.setdefault("reply_to", self.app.thread_oid)
         if isinstance(expires := options.get("expires"), int | float):
             options["expires"] = self.app.now() + timedelta(seconds=expires)
@@ -71,7 +85,7 @@ class Enqueue(SendsTasks):
         options = canvas["options"]
         countdown, eta = options.pop("countdown", None), options.pop("eta", None)
         own = countdown or (self._seconds_until(eta) if eta else 0)
-        first = _members(canvas)[: 1 if canvas.get("subtask_type") == "chain" else None]
+        first = _first_members(canvas)
         delays = [self._take_delay(member) for member in first]
         shared = min(delays, default=0)
         for member, delay in zip(first, delays, strict=True):
@@ -90,6 +104,20 @@ def _members(canvas: Canvas) -> list[Canvas]:
         return []
     members = canvas["kwargs"]["header" if kind == "chord" else "tasks"]
     return [members] if isinstance(members, dict) else list(members)
+
+
+def _first_members(canvas: Canvas) -> list[Canvas]:
+    """Those that are sent at once."""
+    return _members(canvas)[: 1 if canvas.get("subtask_type") == "chain" else None]
+
+
+def _flattened(members: list[Canvas]) -> Iterator[Canvas]:
+    """Celery sends a group's inner groups as part of it."""
+    for member in members:
+        if member.get("subtask_type") == "group":
+            yield from _flattened(_members(member))
+        else:
+            yield member
 
 
 def _apart(canvas: Canvas) -> Iterator[Canvas]:

@@ -6,16 +6,16 @@ from typing import Any
 from celery import Celery
 
 from inbox_beat.bell import Bell
-from inbox_beat.ticks import add_reaper, add_sweep
+from inbox_beat.ticks import add_reaper, add_relay, add_sweep
 from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.content.names import checked
 from inbox_tasks.accept import add_accept_task
-from inbox_tasks.boot import Parts, add_boot_step
+from inbox_tasks.boot import add_boot_step
 from inbox_tasks.destination import CeleryTask
+from inbox_tasks.dispatch import Parts
 from inbox_tasks.drain import Drains
 from inbox_tasks.enqueue import Enqueue
 from inbox_tasks.flags import Flags
-from inbox_tasks.relay import Relays
 from inbox_tasks.routing import Routing
 
 
@@ -66,7 +66,8 @@ def install(
         drains = Drains(app, bell, inbox.db, routing, flags)
         add_sweep(app, bell, queue, inbox.db, routing.lane_names, drains.ring_for)
     add_reaper(app, bell, queue, tasks.databases)
-    add_boot_step(app, Parts(queue, drains, Relays(app, bell, queue, outbox, flags), flags))
+    add_relay(app, bell, queue, outbox)
+    add_boot_step(app, Parts(queue, drains, outbox, flags))
     return tasks
 
 

@@ -1,82 +1,109 @@
-"""The relay task. It only sets threads going, so a stuck destination never holds a slot."""
+"""Runs the relay beside a worker's pool, so that it waits for neither a slot nor the broker."""
 
 import logging
 import os
+import signal
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
-from celery import Celery, signals
+import billiard
+from celery import platforms
+from celery.concurrency import prefork
 
-from inbox_beat.bell import MOST_DOORBELLS, Bell
-from inbox_beat.schedule import add_tick
 from inbox_core import InboxError, Outbox
 from inbox_core.lifecycle.drain import Drain
-from inbox_core.lifecycle.lane import due_in
 from inbox_core.lifecycle.supervisor import supervise
-from inbox_core.outbox.relay import Relay, waiting_destinations
+from inbox_core.outbox.relay import Relay
 from inbox_tasks.flags import Flags
 
 logger = logging.getLogger("celery_inbox")
 
-RELAY = "inbox.relay"
 
-_REPORT_EVERY = 60.0
+class RelayThreads:
+    """Each destination has threads of its own, so a stuck one holds up no other."""
 
+    def __init__(self, outbox: Outbox, flags: Flags) -> None:
+        self._db, self._flags = outbox.db, flags
+        self._relays = {relay.name: relay for relay in outbox.relays.values()}
+        most = sum(relay.threads for relay in self._relays.values())
+        self._threads = ThreadPoolExecutor(most, "inbox-relay")
+        self._busy = Counter[str]()
+        self._lock = threading.Lock()
 
-class Relays:
-    """Each destination has threads of its own in each pool process."""
-
-    def __init__(self, app: Celery, bell: Bell, queue: str, outbox: Outbox, flags: Flags) -> None:
-        self.outbox = outbox
-        self._bell, self._queue, self._flags = bell, queue, flags
-        self._reported_at = time.monotonic() - _REPORT_EVERY
-        self._pid = 0
-        self.task = add_tick(app, bell, queue, RELAY, self._start_due)
-        signals.worker_process_shutdown.connect(self.finish)
-
-    def ring(self) -> None:
-        self._bell.ring(RELAY, self._queue, unless_waiting=MOST_DOORBELLS)
-
-    def finish(self, **_: object) -> None:
-        """Wait for the publishes that are under way in this process, which is about to end."""
-        if self._pid == os.getpid():
-            self._ending = True
-            self._threads.shutdown()
-
-    def _start_due(self) -> None:
-        if self._pid != os.getpid():
-            self._lock, self._busy, self._ending = threading.Lock(), Counter[str](), False
-            most = sum(relay.threads for relay in self.outbox.relays.values())
-            self._threads = ThreadPoolExecutor(most, "inbox-relay")
-            self._pid = os.getpid()
-        relays = self.outbox.relays.values()
-        waits = due_in(self.outbox.db.reserve, (relay.name for relay in relays))
+    def start(self, lanes: Iterable[str]) -> None:
         with self._lock:
-            for relay in relays:
-                has_room = self._busy[relay.name] < relay.threads
-                if waits.get(relay.name) == 0 and has_room and not self._stopping():
+            for relay in map(self._relays.__getitem__, lanes):
+                if self._busy[relay.name] < relay.threads and not self._flags.stopping():
                     self._busy[relay.name] += 1
                     self._threads.submit(self._run, relay)
-        self._report_unknown()
+
+    def finish(self) -> None:
+        """Wait for the publishes that are under way."""
+        self._threads.shutdown()
 
     def _run(self, relay: Relay) -> None:
         try:
-            supervise(Drain(self.outbox.db, [relay], stopping=self._stopping))
+            supervise(Drain(self._db, [relay], stopping=self._flags.stopping))
         except Exception as error:
             unexpected = not isinstance(error, InboxError)
             logger.warning("%r stopped early: %s", relay.name, error, exc_info=unexpected)
+            time.sleep(1)  # Or it would be started again at once.
         finally:
             with self._lock:
                 self._busy[relay.name] -= 1
 
-    def _stopping(self) -> bool:
-        return self._ending or self._flags.stopping()
 
-    def _report_unknown(self) -> None:
-        if time.monotonic() - self._reported_at >= _REPORT_EVERY:
-            self._reported_at = time.monotonic()
-            for name in waiting_destinations(self.outbox.db.reserve):
-                if name not in self.outbox.relays:
-                    logger.warning("deliveries wait for %r, which no route here names", name)
+class RelayProcess:
+    """The same threads in a process of their own, since prefork's main process must stay plain.
+
+    It is replaced if it dies, and ends when the worker does.
+    """
+
+    def __init__(self, worker: Any, outbox: Outbox, flags: Flags) -> None:
+        self._worker, self._outbox, self._flags = worker, outbox, flags
+        self._lock = threading.Lock()
+        self._fork()
+
+    def start(self, lanes: Iterable[str]) -> None:
+        with self._lock:
+            if not self._process.is_alive() and not self._flags.stopping():
+                logger.error(
+                    "replacing the relay's process, which ended with %s", self._process.exitcode
+                )
+                self._requests.close()
+                self._fork()
+            # A full pipe already holds the same requests. Each is small enough to go in whole.
+            with suppress(BlockingIOError, BrokenPipeError):
+                for lane in lanes:
+                    self._requests.send_bytes(lane.encode())
+
+    def finish(self) -> None:
+        self._process.join()
+
+    def _fork(self) -> None:
+        requests, self._requests = billiard.Pipe(duplex=False)
+        os.set_blocking(self._requests.fileno(), False)
+        self._process = billiard.get_context("fork").Process(
+            target=self._serve, args=[requests, os.getpid()], name="InboxRelay", daemon=True
+        )
+        self._process.start()
+        requests.close()
+
+    def _serve(self, requests: Any, parent: int) -> None:
+        # As a pool process is set up, so that the application's own hooks run.
+        prefork.process_initializer(self._worker.app, self._worker.hostname)
+        platforms.set_pdeathsig("SIGWINCH")  # SIGKILL would follow the end of the forking thread.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        threads = RelayThreads(self._outbox, self._flags)
+        while os.getppid() == parent:
+            if self._flags.stopping():
+                threads.finish()
+                break
+            if requests.poll(0.1):
+                threads.start([requests.recv_bytes().decode()])
+        os._exit(0)

@@ -1,91 +1,62 @@
-"""Decides when a worker that sees due work rings for a drain or for the relay."""
+"""Decides when a worker that sees due messages rings for another drain."""
 
 import logging
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Iterable
 
 from celery.worker import state
 
-from inbox_core.lifecycle.names import DESTINATIONS
 from inbox_tasks.drain import DRAIN, Drains
-from inbox_tasks.flags import Flags
-from inbox_tasks.relay import RELAY, Relays
 
 logger = logging.getLogger("celery_inbox")
 
 # After this long, a doorbell has gone to another worker or been lost.
 _ANSWER_WITHIN = 0.05
 _AFTER_BROKER_ERROR = 1.0
-_RELAY_PAUSES = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16)
 
 
 class Ringer:
-    def __init__(self, drains: Drains | None, relays: Relays, flags: Flags, slots: int) -> None:
-        self._drains, self._relays, self._flags = drains, relays, flags
+    """Keeps one doorbell more than there are slots, so that no slot waits for the broker.
+
+    It rings from its own thread: the listener has to go on while the broker is silent.
+    """
+
+    def __init__(self, drains: Drains, slots: int) -> None:
+        self._drains = drains
         self._slots = slots
         self._quiet_until: dict[str, float] = {}
-        self._relay_rings: dict[str, tuple[int, float]] = {}
-        self._broker_failed_at: float | None = None
+        self._wanted: set[str] = set()
+        self._is_wanted = threading.Event()
+        self._broker_is_down = False
+        threading.Thread(target=self._ring, name="inbox-ringer", daemon=True).start()
 
-    def on_received(self, request: Any) -> None:
-        if request.name == DRAIN:
-            self._quiet_until.pop(request.args[0], None)
-        elif request.name not in (RELAY, "inbox.reap", "inbox.sweep"):
-            self._flags.note_other_task()
+    def answered(self, queue: str) -> None:
+        self._quiet_until.pop(queue, None)
 
-    def on_due(self, lanes: dict[str, bool]) -> bool:
-        """`lanes` says which are due. Returns whether the worker could use more soon."""
-        failed_at = self._broker_failed_at
-        if self._flags.stopping() or (
-            failed_at and time.monotonic() - failed_at < _AFTER_BROKER_ERROR
-        ):
-            return False
-        consumers = [
-            lane for lane, due in lanes.items() if due and not lane.startswith(DESTINATIONS)
-        ]
-        relays = {lane: due for lane, due in lanes.items() if lane.startswith(DESTINATIONS)}
-        return self._for_drains(consumers) | self._for_relays(relays)
-
-    def _for_drains(self, lanes: list[str]) -> bool:
-        """Keep one doorbell more than there are slots, so that no slot waits for the broker."""
-        if self._drains is None or not lanes:
-            return False
+    def on_due(self, lanes: Iterable[str]) -> bool:
+        """Returns whether the worker has room for more."""
+        queues = set(map(self._drains.routing.queue_of, lanes))
         held = Counter(it.args[0] for it in list(state.requests.values()) if it.name == DRAIN)
-        queues = {self._drains.routing.queue_of(lane) for lane in lanes}
-        wanted = [queue for queue in queues if held[queue] <= self._slots]
-        for queue in wanted:
+        with_room = [queue for queue in queues if held[queue] <= self._slots]
+        for queue in with_room:
             if time.monotonic() >= self._quiet_until.get(queue, 0):
                 self._quiet_until[queue] = time.monotonic() + _ANSWER_WITHIN
-                self._ring(partial(self._drains.ring, queue))
-        return bool(wanted)
+                self._wanted.add(queue)
+                self._is_wanted.set()
+        return bool(with_room) and not self._broker_is_down
 
-    def _for_relays(self, lanes: dict[str, bool]) -> bool:
-        """A lane that stays due already has threads at work, so ring less and less for it."""
-        now, should_ring, is_new = time.monotonic(), False, False
-        for lane, due in lanes.items():
-            rings, next_at = self._relay_rings.pop(lane, (0, now))
-            if due:
-                if now >= next_at:
-                    should_ring = True
-                    rings, next_at = (
-                        rings + 1,
-                        now + _RELAY_PAUSES[min(rings, len(_RELAY_PAUSES) - 1)],
-                    )
-                self._relay_rings[lane] = rings, next_at
-                is_new |= rings < len(_RELAY_PAUSES) / 2
-        if should_ring:
-            self._ring(self._relays.ring)
-        return is_new
-
-    def _ring(self, ring: Callable[[], object]) -> None:
-        try:
-            ring()
-        except Exception as error:
-            if self._broker_failed_at is None:
-                logger.warning("due work waits for the broker: %r", error)
-            self._broker_failed_at = time.monotonic()
-        else:
-            self._broker_failed_at = None
+    def _ring(self) -> None:
+        while self._is_wanted.wait():
+            self._is_wanted.clear()
+            try:
+                while self._wanted:
+                    self._drains.ring(self._wanted.pop())
+            except Exception as error:
+                if not self._broker_is_down:
+                    logger.warning("due work waits for the broker: %r", error)
+                self._broker_is_down = True
+                time.sleep(_AFTER_BROKER_ERROR)
+            else:
+                self._broker_is_down = False

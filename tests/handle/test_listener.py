@@ -26,9 +26,7 @@ def listen(inbox, sql, monkeypatch):
     def listen(consumer="default", lanes=None):
         woken = threading.Event()
         lanes = lanes or [inbox.consumers[consumer]]
-        started.append(
-            listener.Listener(inbox.db, lanes, lambda due: any(due.values()) and woken.set())
-        )
+        started.append(listener.Listener(inbox.db, lanes, lambda due: due and woken.set()))
         started[-1].start()
         wait_until(lambda: asleep(sql), "the listener to sleep")
         assert not woken.is_set()
@@ -106,7 +104,7 @@ def test_the_reaper_wakes(inbox, sql, listen):
 def test_a_silent_transaction_that_commits_late_is_not_missed(inbox, url, sql, listen):
     woken = threading.Event()
     watcher = listener.Listener(
-        inbox.db, [inbox.consumers["default"]], lambda due: any(due.values()) and woken.set()
+        inbox.db, [inbox.consumers["default"]], lambda due: due and woken.set()
     )
     with psycopg.connect(url) as tx:
         inbox.accept(message(), tx)

@@ -11,6 +11,7 @@ from celery import Celery, chord, group
 from inbox_core import InvalidMessage, Outbox
 from inbox_core.testing import drain
 from inbox_tasks import CeleryTask, install
+from inbox_tasks.demo.servers import free_port
 from tests.support.effects import deliveries, drain_through_errors, emit, states
 
 DELAYS = "SELECT round(extract(epoch FROM due_at - created_at))::int FROM inbox.work ORDER BY id"
@@ -148,3 +149,45 @@ def test_an_eager_app_runs_the_task_at_the_drain_with_no_outbox_given(inbox):
     drain(tasks.outbox)
 
     assert ran == [1]
+
+
+def test_wrong_arguments_are_refused_at_the_call(app, tasks):
+    @app.task(shared=False)
+    def takes_one(a):
+        pass
+
+    for wrong in takes_one.s(1, 2), takes_one.s() | takes_one.s(), group(takes_one.s()):
+        with pytest.raises(TypeError, match="takes_one"):
+            enqueue(tasks, wrong)
+    assert len(enqueue(tasks, takes_one.chunks([[1], [2], [3]], 2)).results) == 2
+
+
+def test_a_task_whose_headers_break_the_connection_fails_alone(app, tasks, sql):
+    enqueue(tasks, app.signature("send", headers={"huge": "x" * 200_000}))
+    good = enqueue(tasks, app.signature("send"))
+
+    drain_through_errors(tasks.outbox)
+
+    assert [it.headers["id"] for it in sent(app)] == [good.id]
+    assert sql("SELECT status::text, error_class FROM inbox.work") == [("retryable", "Refused")]
+
+
+def test_a_result_backend_that_is_away_spends_no_attempts(app, tasks, sql):
+    app.conf.result_backend = f"redis://127.0.0.1:{free_port()}"
+    app.conf.result_backend_transport_options = {"retry_policy": {"max_retries": 0}}
+    enqueue(tasks, app.signature("send"))
+
+    drain(tasks.outbox)
+
+    assert sql("SELECT status::text, attempts FROM inbox.work") == [("pending", 0)]
+
+
+def test_on_redis_an_unroutable_task_is_not_marked_published(valkey, db):
+    app = Celery(broker=valkey.url, set_as_current=False)
+    routes = {"thing": [CeleryTask("send", exchange="unbound", routing_key="any")]}
+    outbox = install(app, outbox=Outbox(db, routes, retry_base=600)).outbox
+    event = emit(outbox)
+
+    drain_through_errors(outbox)
+
+    assert "no queue is bound" in deliveries(outbox, event)[0].error

@@ -116,6 +116,17 @@ def test_emit_costs_one_round_trip(proxy):
         assert proxy.requests == before + 1
 
 
+def test_a_transaction_in_another_database_is_refused_and_another_route_to_ours_is_not(
+    outbox, new_database, proxy
+):
+    with psycopg.connect(new_database()) as tx, pytest.raises(InvalidSetting, match="another data"):
+        outbox.emit(tx, "thing", None)
+
+    with psycopg.connect(proxy.url) as tx:
+        outbox.emit(tx, "thing", None)
+    assert drain(outbox) == 1
+
+
 def test_a_delayed_event_waits(outbox, sql, got):
     emit(outbox, delay=3600)
     assert drain(outbox) == 0

@@ -136,6 +136,19 @@ def test_an_outage_backs_off_as_a_whole_and_spends_no_attempts(db, sql):
     assert states(outbox, *events) == [("completed", 1)] * 3
 
 
+def test_an_event_that_looks_like_an_outage_does_not_block_its_destination(db, sql):
+    outbox = Outbox(db, {"*": [Batches(lambda event: Unavailable() if event.payload else None)]})
+    fatal = emit(outbox, payload=True)
+    drain(outbox)
+    behind = emit(outbox)
+
+    for _ in range(2):
+        sql("UPDATE inbox.lanes SET down_since = now() - interval '1 min', retry_at = NULL")
+        drain(outbox)
+
+    assert states(outbox, fatal, behind) == [("pending", 0), ("completed", 1)]
+
+
 def test_a_destination_that_hangs_is_timed_out(db):
     outbox = Outbox(db, {"*": [lambda event: time.sleep(2)]}, timeout=0.1, retry_base=600)
     event = emit(outbox)
@@ -210,3 +223,13 @@ def test_a_permanent_error_for_one_recipient_does_not_end_anothers_retries(room)
     del room.errors[3]
 
     assert (room.attempt(), states(room.outbox, event)) == ([2, 3], [("dead", 2)])
+
+
+@pytest.mark.parametrize(("away", "status"), [([1, 2], "pending"), ([2], "retryable")])
+def test_recipients_who_cannot_be_reached_cost_no_attempt(room, away, status):
+    event = emit(room.outbox)
+    room.members, room.errors = [1, 2], dict.fromkeys(away, Unavailable())
+
+    drain(room.outbox)
+
+    assert states(room.outbox, event) == [(status, 0)]

@@ -1,8 +1,11 @@
 """The relay on real workers."""
 
+import os
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 from celery import chord, group
 
@@ -44,6 +47,8 @@ def test_chains_groups_and_chords_survive(shop, db):
         (group(add(n, n) for n in range(3)), [0, 2, 4]),
         (group(add(1) | add(1), add(5)), [2, 5]),
         (group(add(1), add(2)).set(priority=1), [1, 2]),
+        (group(group(add(1), add(2)), add(3)), [1, 2, 3]),
+        ((add(1) | add(2)).set(task_id="chosen"), 3),
         (chord([add(1), add(2)], add(10)), 13),
         (group(add(1), add(2)) | add(10) | add(100), 113),
         (add(1) | group(add(1), add(2)), [2, 3]),
@@ -92,7 +97,7 @@ def test_killed_between_publish_and_mark_it_is_published_again_and_has_one_effec
 def test_a_stuck_destination_holds_up_nothing_and_shutdown_waits_for_it(
     shop, inbox, outbox, sql, pool
 ):
-    worker = shop.worker(pool=pool, slots=1)
+    worker = shop.worker("--max-tasks-per-child=1", pool=pool, slots=1)
     first = emit(outbox, "both", id="first")
     shop.wait_for_mark("stuck")
 
@@ -108,6 +113,34 @@ def test_a_stuck_destination_holds_up_nothing_and_shutdown_waits_for_it(
     assert worker.exit_code() == 0
     done = ("completed", 1)
     assert states(outbox, first, second) == [done, done, ("pending", 0), done]
+
+
+@pytest.mark.parametrize("outage", ["refusing", "silent"])
+def test_the_relay_needs_neither_celerys_broker_nor_a_free_slot(
+    shop, inbox, outbox, broker_proxy, outage
+):
+    shop.worker(slots=1, celery={"broker_url": broker_proxy.url})
+    inbox.accept(message("busy", type="pauses"))
+    shop.wait_for_mark("busy")
+    broker_proxy.go_away() if outage == "refusing" else setattr(broker_proxy, "silent", True)
+
+    inbox.accept(message("rings in vain"))
+    emit(outbox, "both", id="announced")
+
+    assert shop.wait_for_mark("announced")
+
+
+def test_a_relay_process_that_dies_is_replaced_and_none_outlives_its_worker(shop, outbox):
+    worker = shop.worker(inbox={"lease": 1})
+    emit(outbox, "both")
+    [first] = shop.wait_for_mark("stuck")
+
+    os.kill(first, signal.SIGKILL)
+    second = psutil.Process(shop.wait_for_mark("stuck", times=2)[1])
+    os.kill(worker.container.pid, signal.SIGKILL)
+
+    second.wait(10)
+    assert second.pid not in (first, worker.container.pid)
 
 
 def test_a_worker_says_that_deliveries_wait_for_a_destination_it_does_not_know(shop, outbox):

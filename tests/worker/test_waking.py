@@ -37,15 +37,21 @@ def test_the_listener_comes_back_after_losing_its_connection(shop, inbox, sql, p
 def test_accept_needs_no_broker_and_the_work_runs_when_it_returns(shop, inbox, sql, broker_proxy):
     settings = {"broker_url": broker_proxy.url}
     worker, _ = shop.worker(celery=settings), shop.beat(celery=settings)
-    inbox.accept(message("before"))
-    shop.settled(1)
+    inbox.accept_many(message(name, type="pauses") for name in ("a", "b", "prefetched"))
+    wait_until(lambda: sql.count("marks") == 2, "both slots to be busy")
+    shop.app.send_task("chore")
+    worker.assert_log_exists("received")
     broker_proxy.go_away()
+    worker.assert_log_exists("Connection to broker lost")
+    shop.go()
+    shop.settled(3)
+    wait_until(lambda: asleep(sql), "the drains to end")
 
     inbox.accept(message("during"))
     worker.assert_log_exists("due work waits for the broker")
     broker_proxy.come_back()
 
-    assert shop.settled(2) == ["before", "during"]
+    assert shop.settled(4) == ["a", "b", "during", "prefetched"]
 
 
 def test_with_every_wake_up_lost_two_beats_with_wrong_clocks_get_all_work_done(shop, inbox, sql):

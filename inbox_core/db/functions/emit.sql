@@ -78,6 +78,8 @@ END $$;
 CREATE OR REPLACE FUNCTION mark_published(_lane text, _token uuid, _ids bigint[], _outage text)
 RETURNS boolean
 LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _down_since timestamptz;
 BEGIN
     CALL finish(_token, _ids, 'completed');
     IF _outage IS NULL THEN
@@ -89,7 +91,12 @@ BEGIN
             retry_at = clock_timestamp() + least(
                 greatest((clock_timestamp() - down_since) / 2, '0.25 s'), '3 s'
             )
-        WHERE lane = _lane;
+        WHERE lane = _lane
+        RETURNING down_since INTO _down_since;
+        -- The probe itself may be what breaks the connection, so let the next be another.
+        UPDATE work SET due_at = clock_timestamp() + interval '5 s'
+        WHERE id = (SELECT ids[1] FROM claims WHERE token = _token AND cardinality(ids) = 1)
+          AND claim = _token AND _down_since < clock_timestamp() - interval '5 s';
     END IF;
     RETURN true;
 EXCEPTION WHEN raise_exception THEN

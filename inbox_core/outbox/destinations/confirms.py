@@ -10,6 +10,7 @@ import kombu
 from kombu.exceptions import OperationalError
 
 from inbox_core.errors import InboxError
+from inbox_core.lifecycle.failure import chain
 
 Send = Callable[[kombu.Producer], object]
 
@@ -51,9 +52,9 @@ class ConfirmingProducer(kombu.Producer):  # type: ignore[misc]
             )
             try:
                 send(self)
-            except self._fatal:
-                raise
             except Exception as error:
+                if any(isinstance(it, self._fatal) for it in chain(error)):
+                    raise
                 results[self._at] = error
             self._settle(self._at)
         while self._unconfirmed:
@@ -74,7 +75,18 @@ class ConfirmingProducer(kombu.Producer):  # type: ignore[misc]
             self._tag += 1
             self._unconfirmed[self._tag] = self._at
             self._owed[self._at] += 1
+        elif id:
+            self._check_routed(options.get("exchange"), options.get("routing_key"))
         return result
+
+    def _check_routed(self, exchange: Any, routing_key: str | None) -> None:
+        """Where kombu does the routing, it drops what is unbound without a word."""
+        if not (name := getattr(exchange, "name", exchange)):
+            return
+        kind = self.channel.typeof(name)
+        bindings = self.channel.get_table(name)
+        if kind.type != "fanout" and not kind.lookup(bindings, name, routing_key, None):
+            raise Refused(f"no queue is bound to {name!r} for {routing_key!r}")
 
     def _settle(self, at: int) -> None:
         self._owed[at] -= 1

@@ -11,6 +11,8 @@ import kombu
 from inbox_core.errors import Unavailable
 from inbox_core.outbox.destinations.confirms import TIMEOUT, ConfirmingProducer, Refused, Send
 
+_REFUSALS = (amqp.ChannelError, amqp.FrameError, amqp.FrameSyntaxError)
+
 
 def bounded(connection: kombu.Connection) -> kombu.Connection:
     """A copy whose reads and writes time out, and that leaves confirms to its owner."""
@@ -48,7 +50,7 @@ class Publisher:
                 self._local.producer = ConfirmingProducer(connection)
             self._local.producer.pipeline(sends, results)
         except Exception as error:
-            is_refusal = self._local.producer is not None and isinstance(error, amqp.ChannelError)
+            is_refusal = self._local.producer is not None and isinstance(error, _REFUSALS)
             self._local.producer = None
             drop(connection)
             if not is_refusal:

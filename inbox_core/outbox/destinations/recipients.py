@@ -7,7 +7,7 @@ from typing import Any
 
 from inbox_core.content.names import MAX_ID_BYTES, Identifier, as_text, checked
 from inbox_core.db.executor import Executor, Statement
-from inbox_core.errors import InboxError, PermanentError, RetryLater
+from inbox_core.errors import InboxError, PermanentError, RetryLater, Unavailable
 from inbox_core.lifecycle.callables import check_callable, name_of, refuse_unrun
 from inbox_core.lifecycle.claim import Job
 from inbox_core.outbox.event import Event
@@ -41,7 +41,8 @@ class Recipients:
 
     def publish(self, event: Event) -> None:
         """To every member, remembering nothing. The relay calls `publish_to_owed`."""
-        self._send_to(event, self._members(event), lambda name: None)
+        members = self._members(event)
+        self._send_to(event, members, list(members), lambda name: None)
 
     def publish_to_owed(self, executor: Executor, job: Job, event: Event) -> None:
         members = self._members(event)
@@ -49,11 +50,7 @@ class Recipients:
         names = [name for name in members if name in owed]
         if job.attempt > 1:
             random.shuffle(names)  # So that one who hangs doesn't keep the same others waiting.
-        self._send_to(
-            event,
-            {name: members[name] for name in names},
-            lambda name: executor.run(_REACHED, job.id, name),
-        )
+        self._send_to(event, members, names, lambda name: executor.run(_REACHED, job.id, name))
 
     def _members(self, event: Event) -> dict[str, Identifier]:
         members = self.members(event)
@@ -62,12 +59,16 @@ class Recipients:
         return {checked("a recipient", as_text(it), MAX_ID_BYTES): it for it in members}
 
     def _send_to(
-        self, event: Event, members: dict[str, Identifier], reached: Callable[[str], object]
+        self,
+        event: Event,
+        members: dict[str, Identifier],
+        names: list[str],
+        reached: Callable[[str], object],
     ) -> None:
         errors: dict[str, Exception] = {}
-        for name, member in members.items():
+        for name in names:
             try:
-                refuse_unrun(self.send(event, member), self.name)
+                refuse_unrun(self.send(event, members[name]), self.name)
             except Exception as error:
                 errors[name] = error
             else:
@@ -76,10 +77,12 @@ class Recipients:
             raise _summary(errors, len(members)) from next(iter(errors.values()))
 
 
-def _summary(errors: dict[str, Exception], tried: int) -> Exception:
-    """Gives up only when there is no hope for any, and waits for free only if all ask to."""
+def _summary(errors: dict[str, Exception], members: int) -> Exception:
+    """Gives up only when there is no hope for any, and costs nothing if none is at fault."""
     hopeful = [it for it in errors.values() if not isinstance(it, PermanentError)]
-    if hopeful and all(isinstance(it, RetryLater) for it in hopeful):
+    if len(hopeful) == members > 1 and all(isinstance(it, Unavailable) for it in hopeful):
         return hopeful[0]
-    text = f"{len(errors)} of {tried} recipients failed: {', '.join(list(errors)[:20])}"
+    if hopeful and all(isinstance(it, RetryLater | Unavailable) for it in hopeful):
+        return next((it for it in hopeful if isinstance(it, RetryLater)), RetryLater(5))
+    text = f"{len(errors)} of {members} recipients failed: {', '.join(list(errors)[:20])}"
     return RecipientsFailed(text) if hopeful else PermanentError(text)

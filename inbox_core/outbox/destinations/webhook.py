@@ -5,6 +5,7 @@ import binascii
 import hmac
 import os
 import re
+import ssl
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -89,9 +90,9 @@ class Webhook:
                 redirect=False,
                 preload_content=False,
             )
-        except (exceptions.ConnectTimeoutError, exceptions.SSLError) as error:
-            raise Unavailable(f"the endpoint can't be reached: {error}") from None
         except exceptions.HTTPError as error:
+            if _is_unreachable(error):
+                raise Unavailable(f"the endpoint can't be reached: {error}") from None
             raise WebhookFailed(f"the endpoint didn't answer: {type(error).__name__}") from None
         _release(response)
         return response.status, response.headers.get("Retry-After")
@@ -106,6 +107,13 @@ class Webhook:
             "webhook-timestamp": timestamp,
             "webhook-signature": " ".join(f"v1,{digest.decode()}" for digest in digests),
         }
+
+
+def _is_unreachable(error: exceptions.HTTPError) -> bool:
+    """An endpoint that hangs up may be refusing just this request, say for its size."""
+    if isinstance(error, exceptions.SSLError):
+        return not isinstance(error.args[0], ssl.SSLEOFError | ssl.SSLZeroReturnError)
+    return isinstance(error, exceptions.ConnectTimeoutError)
 
 
 def _key(secret: object) -> bytes:

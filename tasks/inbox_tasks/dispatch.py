@@ -1,0 +1,74 @@
+"""What runs in a worker's main process: listeners, and what they set going."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from celery.concurrency import prefork
+
+from inbox_beat.ticks import RELAY, TICKS
+from inbox_core import Database, Outbox
+from inbox_core.lifecycle.lane import Lane
+from inbox_core.lifecycle.listener import Listener
+from inbox_core.lifecycle.names import DESTINATIONS
+from inbox_tasks.drain import DRAIN, Drains
+from inbox_tasks.flags import Flags
+from inbox_tasks.relay import RelayProcess, RelayThreads
+from inbox_tasks.ringer import Ringer
+
+
+class Parts(NamedTuple):
+    """What `install` made."""
+
+    queue: str
+    drains: Drains | None
+    outbox: Outbox
+    flags: Flags
+
+
+class Dispatch:
+    def __init__(self, worker: Any, parts: Parts, lanes: Mapping[Database, Sequence[Lane]]) -> None:
+        _, drains, outbox, self._flags = parts
+        names = [lane.name for each in lanes.values() for lane in each]
+        self._destinations = [name for name in names if name.startswith(DESTINATIONS)]
+        self._relay: RelayProcess | RelayThreads
+        if self._destinations and isinstance(worker.pool, prefork.TaskPool):
+            self._relay = RelayProcess(worker, outbox, self._flags)  # Before any thread starts.
+        else:
+            self._relay = RelayThreads(outbox, self._flags)
+        slots = getattr(worker, "max_concurrency", None) or worker.pool.limit
+        self._ringer = drains and Ringer(drains, slots)
+        self._listeners = [
+            Listener(db, each, partial(self._on_due, set())) for db, each in lanes.items() if each
+        ]
+        for listener in self._listeners:
+            listener.start()
+
+    def on_received(self, request: Any, **_: Any) -> None:
+        if request.name == RELAY:
+            self._relay.start(self._destinations)
+        elif request.name == DRAIN and self._ringer:
+            self._ringer.answered(request.args[0])
+        elif request.name not in TICKS:
+            self._flags.note_other_task()
+
+    def stop(self, **_: Any) -> None:
+        self._flags.stop()
+        for listener in self._listeners:
+            listener.stop()
+
+    def finish(self) -> None:
+        self._relay.finish()
+
+    def _on_due(self, were_due: set[str], lanes: list[str]) -> bool:
+        """Returns whether to look again soon: not for a destination that is simply busy."""
+        if self._flags.stopping():
+            return False
+        destinations = {lane for lane in lanes if lane.startswith(DESTINATIONS)}
+        is_news = not destinations <= were_due
+        were_due.clear()
+        were_due.update(destinations)
+        if destinations:
+            self._relay.start(destinations)
+        consumers = [lane for lane in lanes if lane not in destinations]
+        return bool(consumers and self._ringer and self._ringer.on_due(consumers)) or is_news
