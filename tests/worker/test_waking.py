@@ -44,14 +44,14 @@ def test_accept_needs_no_broker_and_the_work_runs_when_it_returns(shop, inbox, s
     broker_proxy.go_away()
     worker.assert_log_exists("Connection to broker lost")
     shop.go()
-    shop.settled(3)
-    wait_until(lambda: asleep(sql), "the drains to end")
 
     inbox.accept(message("during"))
     worker.assert_log_exists("due work waits for the broker")
     broker_proxy.come_back()
 
     assert shop.settled(4) == ["a", "b", "during", "prefetched"]
+    shop.app.send_task("chore", ["alive"])
+    assert shop.wait_for_mark("alive")
 
 
 def test_with_every_wake_up_lost_two_beats_with_wrong_clocks_get_all_work_done(shop, inbox, sql):
