@@ -7,11 +7,11 @@ from benchmarks.workload import orders, per_second
 
 def measure():
     inbox.db.migrate()
-    single, bulk = orders(2000), orders(14_000, start=2000)
+    single, bulk = orders(2000), orders(28_000, start=2000)
     yield "accept", per_second(len(single), lambda: [inbox.accept(message(it)) for it in single])
     yield "accept_many", per_second(len(bulk), lambda: accept_all(bulk))
     yield "accept_many, all duplicates", per_second(len(bulk), lambda: accept_all(bulk))
-    yield "handle", handled_per_second(16_000)
+    yield "handle", handled_per_second(30_000)
 
     accept_all(orders(5000, start=100_000), "orm")
     yield "handle, pydantic and ORM", handled_per_second(5000)

@@ -21,7 +21,7 @@ def handle(order):
 
 def measure():
     workload.sql("CREATE TABLE seen (id text PRIMARY KEY)")
-    orders = workload.orders(4000)
+    orders = workload.orders(6000)
     yield "delay", workload.per_second(len(orders), lambda: [handle.delay(it) for it in orders])
     with workload.worker(__name__):
         yield "handle", workload.handled_per_second(len(orders))

@@ -17,9 +17,11 @@ from inbox_core.errors import (
 )
 from inbox_core.inbox.context import Context
 from inbox_core.inbox.inbox import Inbox
-from inbox_core.inbox.message import Message, Receipt
+from inbox_core.inbox.message import Message
+from inbox_core.lifecycle.observers import Observation
 from inbox_core.outbox.event import Event
 from inbox_core.outbox.outbox import Outbox
+from inbox_core.receipt import Receipt
 from inbox_core.status import Status
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "InvalidSetting",
     "Message",
     "NotFound",
+    "Observation",
     "Outbox",
     "PermanentError",
     "Receipt",

@@ -11,8 +11,8 @@ from inbox_core.outbox.destinations.publisher import bounded, drop
 
 # A bound on the queue's length, unlike an expiry time, trusts no host's clock. Doorbells get more
 # room than ticks, so that ticks can't crowd them out.
-MOST_TICKS = 6
-MOST_DOORBELLS = 12
+MOST_TICKS = 8
+MOST_DOORBELLS = 16
 
 
 def queue_named(app: Celery, name: str) -> Queue:

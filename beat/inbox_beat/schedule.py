@@ -13,11 +13,11 @@ from inbox_core import InboxError
 
 logger = logging.getLogger("celery_inbox")
 
-INTERVAL = 1.0
 
-
-def add_tick(app: Celery, bell: Bell, queue: str, name: str, action: Callable[[], None]) -> Any:
-    """Register `action` as a task that beat sends each second."""
+def add_tick(
+    app: Celery, bell: Bell, queue: str, name: str, action: Callable[[], None], every: float = 1
+) -> Any:
+    """Register `action` as a task that beat sends every so many seconds."""
 
     def tick() -> None:
         try:
@@ -31,10 +31,10 @@ def add_tick(app: Celery, bell: Bell, queue: str, name: str, action: Callable[[]
     def keep_on_schedule(sender: Any, **_: Any) -> None:
         """A `beat_schedule` that is assigned after `install` replaces ours."""
         if sender.app is app and name not in sender.scheduler.schedule:
-            entry = {"task": name, "schedule": INTERVAL, "options": {"queue": queue}}
+            entry = {"task": name, "schedule": every, "options": {"queue": queue}}
             sender.scheduler.update_from_dict({name: entry})
 
     keep_out_of_log(name)
-    app.add_periodic_task(INTERVAL, Signature(name, app=app), name=name, queue=queue)
+    app.add_periodic_task(every, Signature(name, app=app), name=name, queue=queue)
     signals.beat_init.connect(keep_on_schedule, weak=False)
     return app.task(tick, name=name, apply_async=send, **QUIET_TASK)

@@ -1,4 +1,4 @@
-"""What beat has the workers do each second. Each is safe to run twice."""
+"""What beat has the workers do every second or two. Each is safe to run twice."""
 
 import logging
 import time
@@ -8,14 +8,15 @@ from celery import Celery
 
 from inbox_beat.bell import Bell
 from inbox_beat.schedule import add_tick
-from inbox_core import Database, Outbox
+from inbox_core import Database, Inbox, Outbox
+from inbox_core.admin.upkeep import keep_up
 from inbox_core.lifecycle import reaper
 from inbox_core.lifecycle.lane import due_in
 from inbox_core.outbox.relay import waiting_destinations
 
 logger = logging.getLogger("celery_inbox")
 
-TICKS = REAP, RELAY, SWEEP = "inbox.reap", "inbox.relay", "inbox.sweep"
+TICKS = REAP, RELAY, SWEEP, UPKEEP = "inbox.reap", "inbox.relay", "inbox.sweep", "inbox.upkeep"
 
 _REPORT_EVERY = 60.0
 
@@ -23,7 +24,7 @@ _REPORT_EVERY = 60.0
 def add_reaper(app: Celery, bell: Bell, queue: str, databases: Sequence[Database]) -> None:
     def reap() -> None:
         for db in databases:
-            reaper.reap(db.reserve)
+            reaper.reap(db)
 
     add_tick(app, bell, queue, REAP, reap)
 
@@ -55,3 +56,15 @@ def add_relay(app: Celery, bell: Bell, queue: str, outbox: Outbox) -> None:
                 logger.warning("deliveries wait for %r, which no route here names", name)
 
     add_tick(app, bell, queue, RELAY, report_unknown_destinations)
+
+
+def add_upkeep(app: Celery, bell: Bell, queue: str, boxes: Sequence[Inbox | Outbox]) -> None:
+    rules: dict[Database, dict[str, float]] = {}
+    for box in boxes:
+        rules.setdefault(box.db, {}).update(box.retention)
+
+    def upkeep() -> None:
+        for db, keep in rules.items():
+            keep_up(db, keep)
+
+    add_tick(app, bell, queue, UPKEEP, upkeep, every=2)

@@ -1,35 +1,124 @@
 """The inbox's records and its quarantine."""
 
-from inbox_core.admin.records import MessageRecord, Quarantined
-from inbox_core.admin.view import Admin, View
-from inbox_core.db.executor import Statement
-from inbox_core.lifecycle.names import CONSUMERS
-from inbox_core.options import count
+from typing import Any, Protocol
 
-_QUARANTINED = Statement("""
-    SELECT id, at, origin, code, error, body FROM {schema}.quarantine
-    WHERE id > %s AND tenant IS NOT DISTINCT FROM coalesce(%s, tenant)
-    ORDER BY id LIMIT %s
+import sqlalchemy as sa
+
+from inbox_core.admin.admin import Admin
+from inbox_core.admin.audit import By
+from inbox_core.admin.filters import Box
+from inbox_core.admin.reader import checked_id, page_size, page_start
+from inbox_core.admin.records import MessageRecord, Page, Quarantined
+from inbox_core.admin.view import View
+from inbox_core.content.names import Identifier
+from inbox_core.db.database import Database
+from inbox_core.db.executor import Executor, Statement
+from inbox_core.errors import NotFound
+from inbox_core.lifecycle.names import CONSUMERS
+from inbox_core.receipt import Receipt
+
+_IN_SCOPE = "tenant IS NOT DISTINCT FROM coalesce(%s, tenant)"
+_QUARANTINED = Statement(f"""
+    SELECT id, at, origin, nullif(tenant, ''), code, error, length(body),
+           CASE WHEN %s THEN body END
+    FROM {{schema}}.quarantine WHERE id <= %s AND {_IN_SCOPE} ORDER BY id DESC LIMIT %s
 """)
+_COUNT = Statement(f"SELECT count(*) FROM {{schema}}.quarantine WHERE {_IN_SCOPE}")
+_RELEASE = Statement(f"""
+    WITH gone AS (
+        DELETE FROM {{schema}}.quarantine WHERE id = %s AND {_IN_SCOPE} RETURNING id, body
+    ), noted AS (
+        INSERT INTO {{schema}}.changes (subject, action, actor, reason)
+        SELECT '{CONSUMERS}quarantined ' || id, %s, %s, %s FROM gone
+    )
+    SELECT body FROM gone
+""")
+
+
+class Intake(Protocol):
+    """What the admin needs of the inbox above it."""
+
+    def has_room(self, consumer: str) -> bool: ...
+
+    def resubmit(self, tx: sa.Connection, message: Any, tenant: str | None) -> Receipt: ...
 
 
 class InboxView(View[MessageRecord]):
     _record = MessageRecord
-    _box = """
-        SELECT id, tenant, type, version, key, accepted_at AS created_at, headers, payload,
-               json_build_object('message_id', message_id, 'source', source, 'consumer', consumer)
-                   AS own
-        FROM {schema}.receipts
-    """
+    _box = Box(
+        prefix=CONSUMERS,
+        rows="""
+            SELECT *, accepted_at AS created_at, json_build_object(
+                'message_id', message_id, 'source', source, 'consumer', consumer
+            ) AS own
+            FROM {schema}.receipts
+        """,
+        name="consumer",
+        filters=("source", "message_id"),
+        indexed=("message_id",),
+    )
 
-    def quarantined(self, *, after: int = 0, limit: int = 100) -> list[Quarantined]:
-        """Refused bodies, oldest first. Those too broken to name a tenant are in `all_tenants`."""
-        rows = self._db.run(_QUARANTINED, after, self._tenant, count("limit", limit))
-        return [Quarantined(*row) for row in rows]
+    def __init__(self, db: Database, tenant: str | None, intake: Intake) -> None:
+        super().__init__(db, tenant)
+        self._intake = intake
+
+    def replay(
+        self,
+        id: int,
+        request_id: Identifier,
+        *,
+        consumer: str | None = None,
+        revision: int | None = None,
+        actor: str | None = None,
+        reason: str = "",
+    ) -> Receipt:
+        """Handle a finished message again, as a new one. Repeating `request_id` adds nothing."""
+        by = By.of(actor, reason)
+        return self._replay(id, request_id, consumer, revision, by, self._intake.has_room)
+
+    def quarantined(self, *, before: int | None = None, limit: int = 50) -> Page[Quarantined]:
+        """Those too broken to name a tenant show only in `all_tenants`."""
+        bounds = (page_start(before) - 1, self._tenant, page_size(limit) + 1)
+        items = [Quarantined(*row) for row in self._db.run(_QUARANTINED, False, *bounds)]
+        return Page(items[:limit], items[limit - 1].id if len(items) > limit else None)
+
+    def count_quarantined(self) -> int:
+        return int(self._db.run(_COUNT, self._tenant)[0][0])
+
+    def get_quarantined(self, id: int) -> Quarantined:
+        """With its body."""
+        for row in self._db.run(_QUARANTINED, True, checked_id(id), self._tenant, 1):
+            if row[0] == id:
+                return Quarantined(*row)
+        raise NotFound(f"this view has nothing in the quarantine as {id}")
+
+    def resubmit(
+        self, id: int, message: Any = None, *, actor: str | None = None, reason: str = ""
+    ) -> Receipt:
+        """Accept a quarantined body, or in its place a corrected Message or document in bytes.
+
+        If that is refused too, the error is raised and the body stays.
+        """
+        with self._db.begin() as tx:
+            body = self._release(self._db.join(tx), id, "resubmit", By.of(actor, reason))
+            return self._intake.resubmit(tx, body if message is None else message, self._tenant)
+
+    def drop(self, id: int, *, actor: str | None = None, reason: str = "") -> None:
+        """Delete a quarantined body for good."""
+        self._release(self._db, id, "drop", By.of(actor, reason))
+
+    def _release(self, executor: Executor, id: int, action: str, by: By) -> bytes:
+        for (body,) in executor.run(_RELEASE, checked_id(id), self._tenant, action, *by):
+            return bytes(body)
+        raise NotFound(f"this view has nothing in the quarantine as {id}")
 
 
 class InboxAdmin(Admin[InboxView]):
-    _lanes = CONSUMERS
+    _prefix = CONSUMERS
+
+    def __init__(self, db: Database, intake: Intake) -> None:
+        super().__init__(db)
+        self._intake = intake
 
     def _view(self, tenant: str | None) -> InboxView:
-        return InboxView(self._db, tenant)
+        return InboxView(self._db, tenant, self._intake)

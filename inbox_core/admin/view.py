@@ -1,114 +1,155 @@
-"""A view of one box's records that can't reach outside its tenant."""
+"""A view of one box's records that can't reach outside its tenant, and the changes it can make."""
 
-import json
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
 
-from inbox_core.admin.records import FailedAttempt, Record
+from inbox_core.admin.audit import By
+from inbox_core.admin.filters import Filters, select
+from inbox_core.admin.reader import LAST_ID, R, Reader, checked_id
 from inbox_core.content.names import Identifier, as_text, checked
-from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
-from inbox_core.errors import InvalidSetting, NotFound, StateConflict
+from inbox_core.errors import (
+    BacklogFull,
+    IdentityConflict,
+    InvalidSetting,
+    NotFound,
+    StateConflict,
+)
+from inbox_core.lifecycle.claim import id_array
+from inbox_core.options import Duration, seconds
+from inbox_core.receipt import Receipt
 from inbox_core.status import Status
 
-R = TypeVar("R", bound=Record)
-V = TypeVar("V")
+Progress = Callable[[int], object]
 
-# `{box}` is the box's own table, with its own columns as a JSON object named `own`.
-_GET = """
-    SELECT coalesce(work.status, outcomes.status)::text, coalesce(work.attempts, outcomes.attempts),
-           nullif(box.tenant, ''), box.type, box.version, box.key, box.created_at, work.due_at,
-           outcomes.finished_at, work.error_class, coalesce(work.error, lanes.error),
-           box.headers, box.payload, box.own
-    FROM ({box}) AS box
-    LEFT JOIN {schema}.work USING (id)
-    LEFT JOIN {schema}.outcomes USING (id)
-    LEFT JOIN {schema}.lanes ON lanes.lane = work.lane
-    WHERE id = %s AND box.tenant = coalesce(%s, box.tenant)
-"""
-_FIELDS = (
-    *("status", "attempts", "tenant", "type", "version", "key", "created_at", "due_at"),
-    *("finished_at", "error_class", "error", "headers", "document", "own"),
-)
-_FAILURES = Statement("""
-    SELECT attempt, at, error_class, error, traceback
-    FROM {schema}.failures WHERE work_id = %s ORDER BY id
-""")
-_SET_PAUSED = Statement("SELECT {schema}.set_paused(%s, %s)")
-_REQUEUE = Statement("SELECT {schema}.requeue(%s)")
-_DISCARD = Statement("SELECT {schema}.discard(%s)")
+_BATCH = 2000
+
+_REQUEUE = Statement("SELECT {schema}.requeue(%s::bigint[], %s, %s, %s)")
+_DISCARD = Statement("SELECT {schema}.discard(%s::bigint[], %s, %s, %s)")
+_PURGE = Statement("SELECT {schema}.purge(%s::bigint[], %s, %s, %s)")
+_REPLAY = Statement("SELECT * FROM {schema}.replay(%s, %s, %s, %s, %s, %s, %s, %s)")
 
 
-class View(Generic[R]):
-    """`tenant` is a name, "" for untenanted records, or None for all."""
+class View(Reader[R]):
+    """Each change is recorded with its `actor` and `reason`.
 
-    _record: type[R]
-    _box: ClassVar[str]
+    One to a single record can name the `revision` that was seen, and is refused if that is stale.
+    One to many goes oldest first, a batch to a transaction, and tells `progress` of each batch.
+    """
 
-    def __init__(self, db: Database, tenant: str | None) -> None:
-        self._db = db
-        self._tenant = tenant
-
-    def get(self, id: int) -> R:
-        """The record with this id. Raises `NotFound`, for another tenant's too."""
-        if isinstance(id, bool) or not isinstance(id, int):
-            raise NotFound(f"a record's id is a receipt's or a delivery's number, not {id!r:.60}")
-        with self._db.connect() as link:
-            rows = link.run(Statement(_GET.replace("{box}", self._box)), id, self._tenant)
-            if not rows:
-                raise NotFound(f"this view has no record {id}")
-            failures = tuple(FailedAttempt(*row) for row in link.run(_FAILURES, id))
-        fields: dict[str, Any] = dict(zip(_FIELDS, rows[0], strict=True))
-        fields.update(
-            fields.pop("own"),
-            status=Status(fields["status"]),
-            headers=json.loads(fields["headers"] or "{}"),
-        )
-        return self._record(id=id, failures=failures, **fields)
-
-    def requeue(self, id: int) -> R:
+    def requeue(
+        self, id: int, *, revision: int | None = None, actor: str | None = None, reason: str = ""
+    ) -> R:
         """Give a dead letter a new budget of attempts. Its history stays."""
-        return self._change(_REQUEUE, id, "only a dead letter can be requeued")
+        rule = "only a dead letter can be requeued"
+        return self._change_one(_REQUEUE, id, revision, By.of(actor, reason), rule)
 
-    def discard(self, id: int) -> R:
+    def discard(
+        self, id: int, *, revision: int | None = None, actor: str | None = None, reason: str = ""
+    ) -> R:
         """Give up on an unfinished record, and free its key. It still deduplicates."""
-        return self._change(_DISCARD, id, "only one that is waiting or dead can be discarded")
+        rule = "only one that is waiting or dead can be discarded"
+        return self._change_one(_DISCARD, id, revision, By.of(actor, reason), rule)
 
-    def _change(self, statement: Statement, id: int, rule: str) -> R:
-        self.get(id)
-        [(changed,)] = self._db.run(statement, id)
+    def requeue_all(
+        self,
+        *,
+        actor: str | None = None,
+        reason: str = "",
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Requeue the dead letters that match, and return how many."""
+        if filters.get("status") not in (None, Status.DEAD):
+            raise InvalidSetting("only dead letters can be requeued")
+        matching = {**filters, "status": Status.DEAD}
+        return self._change_all(_REQUEUE, matching, None, By.of(actor, reason), progress)
+
+    def discard_all(
+        self,
+        *,
+        actor: str | None = None,
+        reason: str = "",
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Discard the dead letters that match or, given a `status`, those that have it."""
+        matching = {**filters, "status": filters.get("status") or Status.DEAD}
+        return self._change_all(_DISCARD, matching, None, By.of(actor, reason), progress)
+
+    def purge(
+        self,
+        finished_for: Duration = 0,
+        *,
+        actor: str | None = None,
+        reason: str = "",
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> int:
+        """Remove the payloads and error texts of matching records that finished that long ago."""
+        age = seconds("finished_for", finished_for)
+        matching = {**filters, "finished_for": age}
+        return self._change_all(_PURGE, matching, age, By.of(actor, reason), progress)
+
+    def purgeable(self, finished_for: Duration = 0, **filters: Unpack[Filters]) -> int:
+        """How many records `purge` would change."""
+        matching: Any = {**filters, "finished_for": finished_for}
+        return self.count(**matching)
+
+    def _replay(
+        self,
+        id: int,
+        request_id: Identifier,
+        target: str | None,
+        revision: int | None,
+        by: By,
+        has_room: Callable[[str], bool],
+    ) -> Receipt:
+        original = self.get(id)
+        request = checked("request_id", as_text(request_id), error=InvalidSetting)
+        target = getattr(original, self._box.name) if target is None else target
+        lane = self._box.prefix + checked(self._box.name, target, error=InvalidSetting)
+        [(verdict, new_id)] = self._db.run(
+            _REPLAY, id, original.tenant or "", request, lane, revision, has_room(target), *by
+        )
+        match verdict:
+            case "new" | "repeated":
+                [fields] = self._fields([new_id], whole=False) or [{"status": Status.COMPLETED}]
+                return Receipt(new_id, verdict == "repeated", fields["status"])
+            case "other arguments":
+                raise IdentityConflict(f"request {request!r} was made before with other arguments")
+            case "full":
+                raise BacklogFull(f"{target!r} has reached its limit of unfinished messages")
+        raise StateConflict(f"record {id} can't be replayed: it is {verdict}")
+
+    def _change_one(
+        self, statement: Statement, id: int, revision: int | None, by: By, rule: str
+    ) -> R:
+        if not self._fields([checked_id(id)], whole=False):
+            raise NotFound(f"this view has no record {id}")
+        [(changed,)] = self._db.run(statement, id_array([id]), revision, *by)
         record = self.get(id)
-        if not changed:
-            raise StateConflict(f"record {id} is {record.status}, and {rule}")
-        return record
+        if changed:
+            return record
+        if revision not in (None, record.revision):
+            raise StateConflict(f"record {id} has changed since you saw it, and is {record.status}")
+        raise StateConflict(f"record {id} is {record.status}, and {rule}")
 
-
-class Admin(ABC, Generic[V]):
-    """Makes the caller choose a scope, so that none is crossed by accident."""
-
-    _lanes: ClassVar[str]
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    def tenant(self, id: Identifier) -> V:
-        return self._view(checked("tenant", as_text(id), error=InvalidSetting))
-
-    def untenanted(self) -> V:
-        return self._view("")
-
-    def all_tenants(self) -> V:
-        return self._view(None)
-
-    def pause(self, name: str) -> None:
-        """Stop claiming a consumer's or a destination's work, for every tenant."""
-        self._set_paused(name, True)
-
-    def resume(self, name: str) -> None:
-        self._set_paused(name, False)
-
-    def _set_paused(self, name: str, paused: bool) -> None:
-        self._db.run(_SET_PAUSED, self._lanes + checked("name", name, error=InvalidSetting), paused)
-
-    @abstractmethod
-    def _view(self, tenant: str | None) -> V: ...
+    def _change_all(
+        self,
+        statement: Statement,
+        filters: Mapping[str, Any],
+        condition: object,
+        by: By,
+        progress: Progress | None,
+    ) -> int:
+        matching = select(self._box, self._tenant, filters)
+        # What comes to match while this runs is left alone, so that it ends.
+        newest = max(self._ids(matching, "<", LAST_ID, 1), default=0)
+        after = total = 0
+        while ids := [id for id in self._ids(matching, ">", after, _BATCH) if id <= newest]:
+            [(changed,)] = self._db.run(statement, id_array(ids), condition, *by)
+            after, total = ids[-1], total + changed
+            if progress is not None:
+                progress(len(ids))
+        return total

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+import inbox_core.tracing as tracing
 from inbox_core.content.names import MAX_ID_BYTES, checked, headers_document
 from inbox_core.content.payload import encode_payload
 from inbox_core.errors import InvalidMessage
@@ -43,6 +44,8 @@ def fill(content: Content, source: Any) -> None:
         content.delay = seconds("delay", source.delay, error=InvalidMessage) or None
     if source.headers != {}:
         content.headers = headers_document(source.headers)
+    if tracing.current.is_on and "traceparent" not in source.headers:
+        content.headers = headers_document({**source.headers, **tracing.current.headers()})
     payload = encode_payload(source.payload)
     content.fingerprint = payload.fingerprint(content.type, content.version).hex()
     content.payload = payload.document.decode()

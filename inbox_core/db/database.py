@@ -3,7 +3,8 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 from psycopg import IsolationLevel
@@ -90,6 +91,15 @@ class Database:
         """Run one statement and commit it."""
         with self.connect() as link:
             return link.run(statement, *parameters)
+
+    @contextmanager
+    def begin(self) -> Iterator[sa.Connection]:
+        """A transaction, even on an Engine in autocommit mode."""
+        self.connect().close()  # Raises our own errors if the database is away or out of date.
+        with self.engine.connect() as tx:
+            tx.execution_options(isolation_level="READ COMMITTED")
+            with tx.begin():
+                yield tx
 
     def join(self, tx: Transaction) -> Executor:
         """Run statements in the caller's transaction."""

@@ -37,6 +37,8 @@ CREATE TABLE receipts (
     CONSTRAINT receipts_identity UNIQUE (message_id, source, consumer, tenant)
 );
 
+CREATE INDEX receipts_tenant ON receipts (tenant, id) WHERE tenant <> '';
+
 -- What couldn't be accepted and had no caller to tell.
 CREATE TABLE quarantine (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -64,9 +66,11 @@ CREATE TABLE events (
     causation_id text,
     fingerprint bytea NOT NULL,
     headers text,
-    payload text NOT NULL,
+    payload text,
     CONSTRAINT events_identity UNIQUE (event_id, tenant)
 );
+
+CREATE INDEX events_receipt ON events (receipt_id) WHERE receipt_id IS NOT NULL;
 
 -- An event on its way to one destination. Its id is that of its work.
 CREATE TABLE deliveries (
@@ -93,7 +97,7 @@ CREATE TYPE new_work AS (id bigint, lane text, tenant text, key text, size integ
 -- Unfinished work only, so that a claim costs the same however many receipts there are.
 CREATE TABLE work (
     id bigint PRIMARY KEY,
-    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    ready_at timestamptz NOT NULL DEFAULT clock_timestamp(), -- when it last became due
     due_at timestamptz,                       -- NULL once it is due
     waiting_since timestamptz,                -- the start of a wait that costs no attempts
     status status NOT NULL,
@@ -105,7 +109,7 @@ CREATE TABLE work (
     lane text COLLATE "C" NOT NULL,           -- 'inbox:' + consumer, or 'outbox:' + destination
     tenant text COLLATE "C" NOT NULL,
     key text COLLATE "C",
-    error_class text,                         -- why it waits or is dead, in short
+    error_class text,                         -- its latest trouble, in short
     error text
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
 
@@ -117,6 +121,7 @@ CREATE INDEX work_scheduled ON work (lane, due_at)
     WHERE status IN ('pending', 'retryable') AND due_at IS NOT NULL;
 CREATE INDEX work_queued ON work (lane, tenant, key, id) WHERE status = 'queued';
 CREATE INDEX work_key_holders ON work (lane, tenant, key) WHERE holds_key;
+CREATE INDEX work_dead ON work (id) WHERE status = 'dead';
 
 -- "This key may need a new head." A key can have many hints, so writing one never waits.
 CREATE TABLE key_hints (
@@ -147,6 +152,7 @@ CREATE TABLE claims (
     token uuid PRIMARY KEY,
     claimed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     expires_at timestamptz NOT NULL,
+    returned integer NOT NULL DEFAULT 0,        -- how many of its ids didn't complete
     last_chance boolean NOT NULL DEFAULT false, -- alone and on its last attempt: a crash kills it
     lane text COLLATE "C" NOT NULL,
     ids bigint[] NOT NULL                       -- in the order that they run
@@ -164,6 +170,9 @@ CREATE TABLE outcomes (
     tenant text COLLATE "C" NOT NULL
 );
 
+CREATE INDEX outcomes_finished ON outcomes (finished_at);
+CREATE INDEX outcomes_discarded ON outcomes (id) WHERE status = 'discarded';
+
 -- Each failed attempt.
 CREATE TABLE failures (
     work_id bigint NOT NULL,
@@ -174,4 +183,64 @@ CREATE TABLE failures (
     error text NOT NULL,
     traceback text NOT NULL,
     PRIMARY KEY (work_id, id)
+);
+
+---------------------------------------------------------------------------------------- operating
+
+-- What operators have done: to a record, or else to a subject such as a lane.
+CREATE TABLE changes (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    work_id bigint,
+    subject text,
+    action text NOT NULL,
+    actor text NOT NULL,
+    reason text NOT NULL
+);
+
+CREATE INDEX changes_work ON changes (work_id);
+
+-- A replay's request, kept for good so that repeating it adds nothing.
+CREATE TABLE replays (
+    id bigint PRIMARY KEY,
+    original bigint NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    request_id text COLLATE "C" NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    reason text NOT NULL,
+    UNIQUE (tenant, request_id)
+);
+
+-- How work ended in each ten seconds. The row at -infinity sums all that is older than the rest.
+CREATE TABLE tallies (
+    lane text COLLATE "C" NOT NULL,
+    at timestamptz NOT NULL,
+    shard integer NOT NULL,
+    completed bigint NOT NULL,
+    discarded bigint NOT NULL,
+    failed bigint NOT NULL,
+    died bigint NOT NULL,
+    PRIMARY KEY (lane, at, shard)
+);
+
+CREATE TABLE samples (
+    at timestamptz NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    backlog bigint NOT NULL,
+    oldest_due float8 NOT NULL,
+    PRIMARY KEY (at, lane)
+);
+
+-- When each worker's listener, and beat, was last heard of.
+CREATE TABLE pulses (
+    name text PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    lanes text[] NOT NULL,
+    probe text
+);
+
+-- How far through the outcomes each rule of retention has come.
+CREATE TABLE retention (
+    rule text PRIMARY KEY,
+    reached timestamptz NOT NULL DEFAULT '-infinity'
 );

@@ -9,7 +9,7 @@ from inbox_core.db.executor import Executor, Statement
 from inbox_core.errors import BacklogFull, Contended, IdentityConflict, InboxError
 from inbox_core.inbox.backlog import Backlog
 from inbox_core.inbox.entry import Entry
-from inbox_core.inbox.message import Receipt
+from inbox_core.receipt import Receipt
 from inbox_core.status import Status
 
 Result = Receipt | InboxError

@@ -1,8 +1,11 @@
 """Sorts a claim's messages into those that may share a transaction, and calls their handlers."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+import inbox_core.tracing as tracing
 from inbox_core.errors import InvalidPayload, UnknownType
 from inbox_core.inbox.context import Claimed, Context, handling
 from inbox_core.inbox.handlers import Handler
@@ -12,6 +15,8 @@ from inbox_core.lifecycle.claim import Job, logger
 from inbox_core.lifecycle.failure import loggable
 
 Failures = dict[int, BaseException]
+
+_NO_SPAN = nullcontext()
 
 
 class Call(NamedTuple):
@@ -68,10 +73,11 @@ def invoke(
     context = Context(consumer, messages, transaction, handler.is_batch)
     handling.set(context)
     try:
-        argument = payloads if handler.is_batch else payloads[0]
-        refuse_unrun(handler.function(argument, context), handler.name)
-        if not context.failures:
-            transaction.commit(keep)
+        with _span(consumer, messages):
+            argument = payloads if handler.is_batch else payloads[0]
+            refuse_unrun(handler.function(argument, context), handler.name)
+            if not context.failures:
+                transaction.commit(keep)
     except Exception as error:
         if not transaction.committed:
             raise
@@ -80,3 +86,10 @@ def invoke(
         handling.set(None)
         transaction.close()
     return context.failures
+
+
+def _span(consumer: str, messages: Sequence[Claimed]) -> AbstractContextManager[object]:
+    if not tracing.current.is_on:
+        return _NO_SPAN
+    headers = [json.loads(message.headers or "{}") for message in messages]
+    return tracing.current.span("handle", consumer, messages[0].type, headers)

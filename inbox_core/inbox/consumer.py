@@ -61,8 +61,8 @@ class Consumer(Lane):
                 return
 
     def _call(self, row: Row) -> Call:
-        id, attempt, waited, _, source, tenant, type, version, key, _, _ = row
+        id, attempt, waited, troubled, _, source, tenant, type, version, key, _, _ = row
         handler = self.handlers.find(type, version, source)
         policy = handler.policy if handler else self._policy
-        job = Job(id, attempt, waited, type, policy, key and (tenant, key))
+        job = Job(id, attempt, waited, troubled, type, policy, key and (tenant, key))
         return Call(job, Claimed._make(row), handler)

@@ -19,6 +19,7 @@ class Claimed(NamedTuple):
     id: int
     attempt: int
     waited: float
+    troubled: bool
     message_id: str
     source: str
     tenant: str | None

@@ -6,9 +6,11 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 from sqlalchemy.orm import sessionmaker
 
+import inbox_core.tracing as tracing
 from inbox_core.admin.inbox import InboxAdmin
+from inbox_core.admin.upkeep import retention
 from inbox_core.content.entry import chunks
-from inbox_core.content.names import checked
+from inbox_core.content.names import checked, headers_document
 from inbox_core.content.patterns import checked_pattern
 from inbox_core.db.database import Database, Source
 from inbox_core.db.executor import Executor
@@ -20,11 +22,14 @@ from inbox_core.inbox.consumer import Consumer
 from inbox_core.inbox.entry import Entry, entry_for, entry_or_error
 from inbox_core.inbox.group import MAX_GROUP
 from inbox_core.inbox.handlers import Handler
-from inbox_core.inbox.message import DEFAULT_CONSUMER, Message, Receipt
+from inbox_core.inbox.intake import AdminIntake
+from inbox_core.inbox.message import DEFAULT_CONSUMER, Message
 from inbox_core.inbox.session import session_factory
 from inbox_core.lifecycle.flow import Flow
+from inbox_core.lifecycle.observers import Observation, Observers
 from inbox_core.lifecycle.policy import Policy
 from inbox_core.options import Duration, count, seconds
+from inbox_core.receipt import Receipt
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -53,10 +58,11 @@ class Inbox:
         retry_max: Duration = 600,
         unknown_grace: Duration = 600,
         max_pending: int | None = None,
+        keep_payloads: Duration | None = None,
+        keep_receipts: Duration | None = None,
         session: sessionmaker[Any] | None = None,
     ) -> None:
         self.db = Database.of(db)
-        self.admin = InboxAdmin(self.db)
         self.consumers: dict[str, Consumer] = {}
         self._lease = seconds("lease", lease, least=0.2)
         self._policy = Policy().overridden(
@@ -69,6 +75,8 @@ class Inbox:
         self._sessions = session_factory(session)
         self._backlog = Backlog(None if max_pending is None else count("max_pending", max_pending))
         self._flows: dict[str, Flow] = {}
+        self.retention = retention(keep_payloads=keep_payloads, keep_receipts=keep_receipts)
+        self.admin = InboxAdmin(self.db, AdminIntake(self.db, self._backlog, self.accept))
 
     def handler(
         self, type: str, *, group: int = 1, **options: Unpack[HandlerOptions]
@@ -99,11 +107,21 @@ class Inbox:
         if max_pending is not None:
             self._backlog.limits[consumer] = count("max_pending", max_pending)
 
+    def observe(self, observer: Callable[[Observation], object]) -> Callable[[Observation], object]:
+        """Have a function told how each attempt ends. It can't delay or change anything."""
+        Observers.of(self.db).add("inbox", observer)
+        return observer
+
     def accept(self, message: Message, tx: Transaction | None = None) -> Receipt:
         """Store a message. It is committed on return or, with `tx`, when that commits."""
-        entries = [entry_for(message)]
-        with self._executor(tx) as executor:
-            [result] = Acceptance(self._backlog, commits=tx is None).store(executor, entries)
+        entry = entry_for(message)
+        with (
+            tracing.current.span("accept", entry.consumer, entry.type, [message.headers]),
+            self._executor(tx) as executor,
+        ):
+            if tracing.current.is_on:
+                entry.headers = headers_document({**message.headers, **tracing.current.headers()})
+            [result] = Acceptance(self._backlog, commits=tx is None).store(executor, [entry])
         if isinstance(result, InboxError):
             raise result
         return result

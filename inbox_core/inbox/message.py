@@ -1,4 +1,4 @@
-"""A message, and the receipt for one."""
+"""A message: something that happened elsewhere."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,6 @@ from typing import Any
 
 from inbox_core.content.names import Identifier, as_text
 from inbox_core.options import Duration
-from inbox_core.status import Status
 
 DEFAULT_CONSUMER = "default"
 
@@ -55,12 +54,3 @@ class Message:
             delay=delay,
             headers={} if headers is None else headers,
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Receipt:
-    """Proof that a message is stored. Every copy of a message gets the same `id`."""
-
-    id: int
-    duplicate: bool
-    status: Status

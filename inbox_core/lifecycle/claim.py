@@ -10,6 +10,7 @@ from inbox_core.db.database import Database
 from inbox_core.db.executor import Row, Statement
 from inbox_core.db.link import TIMEOUT, Link
 from inbox_core.lifecycle.failure import Failure, loggable
+from inbox_core.lifecycle.observers import Observers
 from inbox_core.lifecycle.policy import Policy
 from inbox_core.status import Status
 
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     id: int
     attempt: int
     waited: float
+    troubled: bool
     type: str
     policy: Policy
     key: tuple[str | None, str] | None
@@ -77,6 +79,7 @@ class Claim:
         self._goes_back_alone = False
         self._stopping = stopping
         self._on_error = on_error
+        self._observers = Observers.of(db)
         self._lost = False
         self._lock = threading.Lock()
 
@@ -123,6 +126,10 @@ class Claim:
         with self._lock:
             self._open.difference_update(job.id for job in jobs)
             self.running = ()
+        for job in jobs:
+            if job.troubled or self._observers.want_every_attempt:
+                done = (Status.COMPLETED, job.attempt, None, job.troubled)
+                self._observers.tell(self.lane, job.id, job.type, *done)
 
     def failed(self, job: Job, error: BaseException) -> None:
         if self.link:
@@ -196,7 +203,12 @@ class Claim:
 
     def _record(self, job: Job, error: BaseException, run: Callable[..., list[Row]]) -> None:
         verdict = job.policy.verdict(error, job.attempt, job.waited)
-        [(status,)] = run(_FAIL, self.token, job.id, *verdict, *Failure.of(error))
+        failure = Failure.of(error)
+        [(status,)] = run(_FAIL, self.token, job.id, *verdict, *failure)
+        if status is not None:
+            self._observers.tell(
+                self.lane, job.id, job.type, status, job.attempt, failure.error_class
+            )
         subject = f"{job.id} ({self.lane!r}, type {job.type!r})"
         if status is None:
             self._lost = True

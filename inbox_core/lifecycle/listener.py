@@ -1,7 +1,9 @@
 """Watches the database for due work. See wake.sql for the other half."""
 
 import logging
+import os
 import select
+import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +12,7 @@ from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.db.link import Link
 from inbox_core.errors import InboxError
+from inbox_core.lifecycle import pulses
 from inbox_core.lifecycle.lane import Lane, due_in
 from inbox_core.lifecycle.reaper import reap
 
@@ -32,19 +35,31 @@ class Listener:
     """
 
     def __init__(
-        self, db: Database, lanes: Sequence[Lane], on_due: Callable[[list[str]], bool]
+        self,
+        db: Database,
+        lanes: Sequence[Lane],
+        on_due: Callable[[list[str]], bool],
+        name: str = "",
     ) -> None:
         self._db = db
         self._lanes = {lane.name: lane for lane in lanes}
         self._on_due = on_due
         self._stopped = threading.Event()
-        self._reaped_at = 0.0
+        self._thread = threading.Thread(target=self._run, name="inbox-listener", daemon=True)
+        self._name = name or f"{socket.gethostname()}:{os.getpid()}"
+        self._reaped_at = self._pulsed_at = 0.0
+        self._probes: list[str] = []
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="inbox-listener", daemon=True).start()
+        self._thread.start()
 
     def stop(self) -> None:
         self._stopped.set()
+
+    def join(self) -> None:
+        """Give it the time to say that its worker is gone."""
+        if self._thread.is_alive():
+            self._thread.join(1.5 * _LONGEST_SLEEP)
 
     def _run(self) -> None:
         reported = None
@@ -58,6 +73,7 @@ class Listener:
                         lane.configure(link)
                     reported = None
                     self._watch(link)
+                    pulses.end_pulse(link, self._name)
             except Exception as error:
                 if str(error) != reported:
                     unexpected = not isinstance(error, InboxError)
@@ -68,6 +84,7 @@ class Listener:
     def _watch(self, link: Link) -> None:
         notified = threading.Event()
         link.driver.add_notify_handler(lambda _: notified.set())
+        link.driver.add_notify_handler(lambda it: self._probes.extend(filter(None, [it.payload])))
         active_at = time.monotonic()
         while not self._stopped.is_set():
             waits = self._look(link)
@@ -111,5 +128,10 @@ class Listener:
         # Beat's reaper needs a free slot, and all may be waiting for a frozen worker's locks.
         if time.monotonic() - self._reaped_at >= _LONGEST_SLEEP:
             self._reaped_at = time.monotonic()
-            reap(link)
+            reap(self._db, link)
+        if self._probes or time.monotonic() - self._pulsed_at >= pulses.INTERVAL:
+            self._pulsed_at = time.monotonic()
+            pulses.pulse(
+                link, self._name, list(self._lanes), self._probes.pop() if self._probes else None
+            )
         return due_in(link, self._lanes)

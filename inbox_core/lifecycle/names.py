@@ -1,5 +1,9 @@
 """The names of lanes, as the database stores them."""
 
+from typing import Literal, cast
+
+Box = Literal["inbox", "outbox"]
+
 CONSUMERS = "inbox:"
 DESTINATIONS = "outbox:"
 
@@ -10,3 +14,8 @@ def consumer_lane(consumer: str) -> str:
 
 def destination_lane(destination: str) -> str:
     return DESTINATIONS + destination
+
+
+def split_lane(lane: str) -> tuple[Box, str]:
+    box, _, name = lane.partition(":")
+    return cast(Box, box), name

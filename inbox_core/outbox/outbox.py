@@ -1,15 +1,18 @@
 """The outbox, as applications use it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, cast
 
 from inbox_core.admin.outbox import OutboxAdmin
+from inbox_core.admin.upkeep import retention
 from inbox_core.content.entry import chunks
 from inbox_core.content.names import Identifier, checked
 from inbox_core.db.database import Database, Source
 from inbox_core.db.transaction import Transaction
 from inbox_core.errors import BatchError, InboxError, InvalidMessage, InvalidSetting
 from inbox_core.lifecycle.flow import Flow
+from inbox_core.lifecycle.observers import Observation, Observers
 from inbox_core.lifecycle.policy import Policy
 from inbox_core.options import Duration, seconds
 from inbox_core.outbox.destination import Target
@@ -32,6 +35,7 @@ class Outbox:
         max_attempts: int = 15,
         retry_base: Duration = 1,
         retry_max: Duration = 600,
+        keep_published: Duration | None = timedelta(days=7),
     ) -> None:
         self.db = Database.of(db)
         self.admin = OutboxAdmin(self.db)
@@ -39,6 +43,7 @@ class Outbox:
         self._policy = Policy().overridden(
             timeout=timeout, max_attempts=max_attempts, retry_base=retry_base, retry_max=retry_max
         )
+        self.retention = retention(keep_published=keep_published)
         self._routes = Routes(routes)
         self.relays: dict[str, Relay] = {}
         for destination in self._routes.destinations.values():
@@ -89,6 +94,11 @@ class Outbox:
         if not isinstance(destination, str) or destination not in self.relays:
             raise InvalidSetting(f"name one of the destinations: {', '.join(self.relays)}")
         self.relays[destination].flow = Flow.checked(concurrency, rate, dead_blocks_key)
+
+    def observe(self, observer: Callable[[Observation], object]) -> Callable[[Observation], object]:
+        """Have a function told how each attempt ends. It can't delay or change anything."""
+        Observers.of(self.db).add("outbox", observer)
+        return observer
 
     def add_destination(self, destination: Target) -> None:
         """For `install`: a destination that no route names."""

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 
+import inbox_core.tracing as tracing
 from inbox_core.db.executor import Executor, Row, Statement
 from inbox_core.errors import InvalidSetting, Unavailable
 from inbox_core.lifecycle.callables import refuse_unrun
@@ -64,7 +65,7 @@ class Relay(Lane):
             event = _event(row)
             key = (event.tenant, event.key) if event.key else None
             rounds[ahead[key]].append(
-                (Job(row[0], row[1], row[2], event.type, self._policy, key), event)
+                (Job(row[0], row[1], row[2], row[3], event.type, self._policy, key), event)
             )
             if key and size > 1:
                 ahead[key] += 1
@@ -73,21 +74,28 @@ class Relay(Lane):
                 yield jobs[at : at + size]
 
     def _publish(self, claim: Claim, wave: _Wave) -> dict[Job, BaseException | None]:
-        destination = self.destination
+        headers = [event.headers for event in wave.values()]
         try:
-            if isinstance(destination, BatchDestination):
-                errors = destination.publish_many(list(wave.values()))
-                if len(errors) != len(wave):
-                    raise InvalidSetting("publish_many must return one result for each event")
-                return dict(zip(wave, errors, strict=True))
-            [(job, event)] = wave.items()
-            if isinstance(destination, Recipients):
-                destination.publish_to_owed(claim, job, event)
-            else:
-                refuse_unrun(destination.publish(event), destination.name)
+            with tracing.current.span(
+                "publish", self.destination.name, next(iter(wave)).type, headers
+            ):
+                return dict(zip(wave, self._send(claim, wave), strict=True))
         except BaseException as error:
             return dict.fromkeys(wave, error)
-        return {job: None}
+
+    def _send(self, claim: Claim, wave: _Wave) -> Sequence[BaseException | None]:
+        destination = self.destination
+        if isinstance(destination, BatchDestination):
+            errors = destination.publish_many(list(wave.values()))
+            if len(errors) != len(wave):
+                raise InvalidSetting("publish_many must return one result for each event")
+            return errors
+        [(job, event)] = wave.items()
+        if isinstance(destination, Recipients):
+            destination.publish_to_owed(claim, job, event)
+        else:
+            refuse_unrun(destination.publish(event), destination.name)
+        return [None]
 
     def _settle(self, claim: Claim, results: dict[Job, BaseException | None]) -> bool:
         """Returns whether to go on. What the destination never got goes back at no cost."""
@@ -114,7 +122,7 @@ def waiting_destinations(executor: Executor) -> list[str]:
 
 
 def _event(row: Row) -> Event:
-    id, occurred_at, tenant, type, version, key, correlation, cause, headers, document = row[3:]
+    id, occurred_at, tenant, type, version, key, correlation, cause, headers, document = row[4:]
     return stored_event(
         id=id,
         type=type,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from inbox_core.inbox.inbox import Inbox
 from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.lane import Lane
+from inbox_core.lifecycle.observers import Observers
 from inbox_core.lifecycle.reaper import reap
 from inbox_core.lifecycle.supervisor import supervise
 from inbox_core.outbox.outbox import Outbox
@@ -34,6 +35,7 @@ def _drain_one(box: Inbox | Outbox) -> int:
     errors: list[BaseException] = []
     run = Drain(box.db, lanes, stopping=lambda: bool(errors), on_error=errors.append)
     supervise(run)
+    Observers.of(box.db).wait()
     if errors:
         raise errors[0]
     return run.attempts

@@ -10,8 +10,10 @@ from celery.utils.text import str_to_list
 from inbox_beat.bell import queue_named
 from inbox_core import Database, InboxError, InvalidSetting, Unavailable
 from inbox_core.lifecycle.lane import Lane
+from inbox_core.lifecycle.observers import Observers
 from inbox_tasks.dispatch import Dispatch, Parts
 from inbox_tasks.drain import Drains
+from inbox_tasks.events import FlowerEvents
 from inbox_tasks.reconnect import restore_before_reconnecting
 
 logger = logging.getLogger("celery_inbox")
@@ -57,6 +59,12 @@ class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
                 _check(db)
         except InboxError as error:
             raise SystemExit(f"celery-inbox can't start: {explained(error)}") from None
+        for db in self._lanes:
+            for box in "inbox", "outbox":
+                Observers.of(db).add(
+                    box, FlowerEvents(worker.app, worker.hostname), troubled_only=True
+                )
+        signals.worker_process_shutdown.connect(self._let_observers_catch_up)
 
     def start(self, worker: Any) -> None:
         restore_before_reconnecting(worker.consumer)
@@ -73,6 +81,11 @@ class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
     def stop(self, worker: Any) -> None:
         if self._dispatch is not None:
             self._dispatch.finish()
+        self._let_observers_catch_up()
+
+    def _let_observers_catch_up(self, **_: Any) -> None:
+        for db in self._lanes:
+            Observers.of(db).wait()
 
     def _take_consumers(self, drains: Drains, queues: set[str]) -> None:
         drains.routing.check(queues)

@@ -1,5 +1,6 @@
 """What runs in a worker's main process: listeners, and what they set going."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -39,7 +40,11 @@ class Dispatch:
         slots = getattr(worker, "max_concurrency", None) or worker.pool.limit
         self._ringer = drains and Ringer(drains, slots)
         self._listeners = [
-            Listener(db, each, partial(self._on_due, set())) for db, each in lanes.items() if each
+            Listener(
+                db, each, partial(self._on_due, set()), f"{worker.hostname}/{os.getpid()}" + "+" * n
+            )
+            for n, (db, each) in enumerate(lanes.items())
+            if each
         ]
         for listener in self._listeners:
             listener.start()
@@ -59,6 +64,8 @@ class Dispatch:
 
     def finish(self) -> None:
         self._relay.finish()
+        for listener in self._listeners:
+            listener.join()
 
     def _on_due(self, were_due: set[str], lanes: list[str]) -> bool:
         """Returns whether to look again soon: not for a destination that is simply busy."""

@@ -6,7 +6,7 @@ from typing import Any
 from celery import Celery
 
 from inbox_beat.bell import Bell
-from inbox_beat.ticks import add_reaper, add_relay, add_sweep
+from inbox_beat.ticks import add_reaper, add_relay, add_sweep, add_upkeep
 from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.content.names import checked
 from inbox_tasks.accept import add_accept_task
@@ -67,6 +67,7 @@ def install(
         add_sweep(app, bell, queue, inbox.db, routing.lane_names, drains.ring_for)
     add_reaper(app, bell, queue, tasks.databases)
     add_relay(app, bell, queue, outbox)
+    add_upkeep(app, bell, queue, [box for box in (inbox, outbox) if box])
     add_boot_step(app, Parts(queue, drains, outbox, flags))
     return tasks
 

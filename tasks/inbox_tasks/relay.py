@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 import billiard
-from celery import platforms
+from celery import platforms, signals
 from celery.concurrency import prefork
 
 from inbox_core import InboxError, Outbox
@@ -103,6 +103,9 @@ class RelayProcess:
         while os.getppid() == parent:
             if self._flags.stopping():
                 threads.finish()
+                signals.worker_process_shutdown.send(
+                    self._worker.hostname, pid=os.getpid(), exitcode=0
+                )
                 break
             if requests.poll(0.1):
                 threads.start([requests.recv_bytes().decode()])

@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -14,11 +15,6 @@ from inbox_core.lifecycle.reaper import reap
 from inbox_core.testing import drain
 from inbox_tasks.demo.servers import wait_until
 from tests.support.effects import drain_through_errors, message, write, write_effect
-
-
-def run_reaper(db):
-    with db.connect() as link:
-        reap(link)
 
 
 @pytest.fixture
@@ -67,7 +63,7 @@ def test_a_worker_that_lost_its_lease_changes_nothing(
         let_the_stale_worker_finish()
         assert sql.effects() == []
     elif meanwhile == "requeue":
-        run_reaper(db)
+        reap(db)
         records.requeue(receipt.id)
     drain(inbox)
 
@@ -87,7 +83,7 @@ def test_a_race_between_the_reaper_and_a_completion_gives_one_effect(
     wait_until(sql.waiting_for_locks, "the commit to block")
 
     sql.expire_leases()
-    run_reaper(db)
+    reap(db)
     sql.release_commits()
     committing.result()
     drain(inbox)
@@ -121,7 +117,7 @@ def test_when_the_outcome_cannot_be_learnt_the_claim_is_left_to_its_lease(
     cut_off.consumers["default"].claim_size = 2
     _, second = cut_off.accept_many([message("first"), message("second")])
 
-    proxy.lose_answer_to(b"COMMIT;", then=lambda: setattr(proxy, outage, True))
+    proxy.lose_answer_to(b"COMMIT;", then=partial(proxy.fail, outage))
     with suppress(Unavailable):
         drain(cut_off)
 
@@ -138,7 +134,7 @@ def test_heartbeats_keep_a_handler_that_outlasts_the_lease(db, sql):
     def handle(payload, ctx):
         first_expiry = sql.one("SELECT expires_at FROM inbox.claims")
         outlasted = "SELECT clock_timestamp() > %s + interval '0.5 s'"
-        wait_until(lambda: run_reaper(db) or sql.one(outlasted, first_expiry), "the first lease")
+        wait_until(lambda: reap(db) or sql.one(outlasted, first_expiry), "the first lease")
         write(ctx)
 
     inbox.accept(message())

@@ -14,7 +14,7 @@ from inbox_tasks import CeleryTask, install
 from inbox_tasks.demo.servers import free_port
 from tests.support.effects import deliveries, drain_through_errors, emit, states
 
-DELAYS = "SELECT round(extract(epoch FROM due_at - created_at))::int FROM inbox.work ORDER BY id"
+DELAYS = "SELECT round(extract(epoch FROM due_at - ready_at))::int FROM inbox.work ORDER BY id"
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def test_a_broker_that_is_away_spends_no_attempts(
             emit(outbox, payload="before")
             drain(outbox)
 
-        proxy.go_away() if outage == "down" else setattr(proxy, "silent", True)
+        proxy.fail(outage.split()[0])
         event = emit(outbox, payload="during")
         drain(outbox)
         assert states(outbox, event) == [WAITING]

@@ -34,6 +34,12 @@ class Proxy:
         self.refusing = True
         self.reset()
 
+    def fail(self, how):
+        if how == "silent":
+            self.silent = True
+        else:
+            self.go_away()
+
     def come_back(self):
         self.refusing = self.silent = False
 

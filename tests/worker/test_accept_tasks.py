@@ -95,7 +95,8 @@ def test_what_cannot_be_accepted_is_quarantined_whole(celery_worker, shop, stran
     stranger.send_task("inbox.accept", ["two", "arguments"])
 
     wait_until(lambda: sql.count("inbox.quarantine") == 8, "the quarantine")
-    kept = {it.body.decode(): it.code for it in inbox.admin.all_tenants().quarantined()}
+    view = inbox.admin.all_tenants()
+    kept = {view.get_quarantined(it.id).body.decode(): it.code for it in view.quarantined()}
     assert [kept[json.dumps(it)] for it in refused] == ["identity_conflict"] + 5 * [
         "invalid_message"
     ]

@@ -122,7 +122,7 @@ def test_the_relay_needs_neither_celerys_broker_nor_a_free_slot(
     shop.worker(slots=1, celery={"broker_url": broker_proxy.url})
     inbox.accept(message("busy", type="pauses"))
     shop.wait_for_mark("busy")
-    broker_proxy.go_away() if outage == "refusing" else setattr(broker_proxy, "silent", True)
+    broker_proxy.fail(outage)
 
     inbox.accept(message("rings in vain"))
     emit(outbox, "both", id="announced")

@@ -62,7 +62,12 @@ def test_install_changes_nothing_of_the_apps_own(inbox):
     changed = {name for name in plain.conf if ours.conf[name] != plain.conf[name]}
 
     assert changed == {"beat_schedule"}
-    assert set(ours.conf.beat_schedule) == {"inbox.reap", "inbox.relay", "inbox.sweep"}
+    assert set(ours.conf.beat_schedule) == {
+        "inbox.reap",
+        "inbox.relay",
+        "inbox.sweep",
+        "inbox.upkeep",
+    }
     assert "inbox.accept" in set(ours.tasks) - set(plain.tasks)
     with pytest.raises(InvalidSetting, match="already"):
         install(ours, inbox)

@@ -75,7 +75,8 @@ END $$;
 
 -- Apart from the claim, so that no lock is held while a worker reads megabytes.
 CREATE OR REPLACE FUNCTION claimed_messages(_ids bigint[]) RETURNS TABLE (
-    id bigint, attempt integer, waited float8, message_id text, source text, tenant text,
+    id bigint, attempt integer, waited float8, troubled boolean,
+    message_id text, source text, tenant text,
     type text, version integer, key text, headers text, payload text
 )
 LANGUAGE plpgsql PINNED AS $$
@@ -83,6 +84,7 @@ BEGIN
     RETURN QUERY
     SELECT w.id, w.attempts,
            coalesce(extract(epoch FROM clock_timestamp() - w.waiting_since), 0)::float8,
+           w.error_class IS NOT NULL,
            r.message_id, r.source, nullif(r.tenant, ''), r.type, r.version, r.key, r.headers,
            r.payload
     FROM work AS w, LATERAL (SELECT * FROM receipts WHERE receipts.id = w.id LIMIT 1) AS r

@@ -87,7 +87,7 @@ BEGIN
     END IF;
 
     -- Work that isn't due stays out of the ready index, where it would slow every claim.
-    UPDATE work SET due_at = NULL
+    UPDATE work SET ready_at = due_at, due_at = NULL
     WHERE id = ANY (ARRAY(
         SELECT id FROM work
         WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at <= _now

@@ -55,7 +55,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION claimed_deliveries(_ids bigint[]) RETURNS TABLE (
-    id bigint, attempt integer, waited float8, event_id text, occurred_at timestamptz, tenant text,
+    id bigint, attempt integer, waited float8, troubled boolean,
+    event_id text, occurred_at timestamptz, tenant text,
     type text, version integer, key text, correlation_id text, causation_id text, headers text,
     payload text
 )
@@ -64,6 +65,7 @@ BEGIN
     RETURN QUERY
     SELECT w.id, w.attempts,
            coalesce(extract(epoch FROM clock_timestamp() - w.waiting_since), 0)::float8,
+           w.error_class IS NOT NULL,
            e.event_id, e.occurred_at, nullif(e.tenant, ''), e.type, e.version, e.key,
            e.correlation_id, e.causation_id, e.headers, e.payload
     FROM work AS w, LATERAL (

@@ -42,10 +42,11 @@ LANGUAGE plpgsql AS $$
 DECLARE
     _row work;
 BEGIN
+    UPDATE claims SET returned = returned + 1 WHERE token = (SELECT claim FROM work WHERE id = _id);
     UPDATE work
     SET status = CASE WHEN _delay IS NULL THEN 'dead' ELSE 'retryable' END::status,
         due_at = clock_timestamp() + make_interval(secs => nullif(_delay, 0)),
-        claim = NULL, alone = _alone, waiting_since = NULL,
+        claim = NULL, alone = _alone, waiting_since = NULL, ready_at = clock_timestamp(),
         error_class = _class, error = left(_error, 500)
     WHERE id = _id
     RETURNING * INTO _row;
@@ -54,6 +55,7 @@ BEGIN
     IF _row.holds_key AND _delay IS NULL THEN
         PERFORM pass_by(_id) FROM lanes WHERE lane = _row.lane AND NOT dead_blocks_key;
     END IF;
+    PERFORM tally(_row.lane, _failed => 1, _died => (_delay IS NULL)::integer);
     PERFORM wake();
     RETURN _row.status;
 END $$;
@@ -95,6 +97,7 @@ BEGIN
     ELSIF clock_timestamp() >= _since + make_interval(secs => _max_wait) THEN
         RETURN record_failure(_id, NULL, false, _class, _error, _traceback);
     END IF;
+    UPDATE claims SET returned = returned + 1 WHERE token = _token;
     UPDATE work
     SET status = 'retryable', attempts = attempts - 1, claim = NULL,
         due_at = clock_timestamp() + make_interval(secs => _delay),

@@ -22,11 +22,14 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION set_paused(_lane text, _paused boolean) RETURNS void
+CREATE OR REPLACE FUNCTION set_paused(_lane text, _paused boolean, _actor text, _reason text)
+RETURNS void
 LANGUAGE plpgsql PINNED AS $$
 BEGIN
     INSERT INTO lanes (lane, paused) VALUES (_lane, _paused)
     ON CONFLICT (lane) DO UPDATE SET paused = _paused;
+    INSERT INTO changes (subject, action, actor, reason)
+    VALUES (_lane, CASE WHEN _paused THEN 'pause' ELSE 'resume' END, _actor, _reason);
     PERFORM wake();
 END $$;
 
@@ -48,11 +51,16 @@ BEGIN
     );
 END $$;
 
--- A claim is over. Under a cap, that frees a slot.
+-- A claim is over. Counting its completions here costs them nothing. Under a cap, that frees a slot.
 CREATE OR REPLACE FUNCTION end_claim(_token uuid, _lane text) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    _completed integer;
 BEGIN
-    DELETE FROM claims WHERE token = _token;
+    DELETE FROM claims WHERE token = _token RETURNING cardinality(ids) - returned INTO _completed;
+    IF _completed > 0 THEN
+        PERFORM tally(_lane, _completed);
+    END IF;
     PERFORM wake() FROM lanes WHERE lane = _lane AND concurrency IS NOT NULL;
 END $$;
 

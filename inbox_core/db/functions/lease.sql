@@ -19,7 +19,7 @@ END $$;
 CREATE OR REPLACE FUNCTION unclaim(_token uuid, _ids bigint[], _alone boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    _any boolean;
+    _count integer;
 BEGIN
     WITH undone AS (
         UPDATE work
@@ -33,8 +33,9 @@ BEGIN
         INSERT INTO key_hints (lane, tenant, key)
         SELECT DISTINCT lane, tenant, key FROM undone WHERE key IS NOT NULL
     )
-    SELECT count(*) > 0 INTO _any FROM undone;
-    IF _any THEN
+    SELECT count(*) INTO _count FROM undone;
+    IF _count > 0 THEN
+        UPDATE claims SET returned = returned + _count WHERE token = _token;
         PERFORM wake();
     END IF;
 END $$;
@@ -70,7 +71,8 @@ EXCEPTION WHEN insufficient_privilege THEN
 END $$;
 
 -- Recover expired claims, and return the row that each was running.
-CREATE OR REPLACE FUNCTION reap() RETURNS TABLE (work_id bigint, in_lane text, new_status status)
+CREATE OR REPLACE FUNCTION reap()
+RETURNS TABLE (work_id bigint, in_lane text, new_status status, attempt integer)
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
     _lost claims;
@@ -89,7 +91,6 @@ BEGIN
             SELECT id FROM work WHERE id = ANY (_left) AND claim = _lost.token
             FOR UPDATE SKIP LOCKED
         ));
-        PERFORM end_claim(_lost.token, _lost.lane);
         PERFORM unclaim(_lost.token, _left[2:], true);
 
         -- Rows run in order, so the first had started if any had. It pays for the crash, unless it
@@ -101,9 +102,11 @@ BEGIN
                 work_id, CASE WHEN NOT _lost.last_chance THEN 0 END, true, 'LeaseExpired',
                 'the worker died, froze or lost the database during this attempt', ''
             );
+            SELECT attempts INTO attempt FROM work WHERE id = work_id;
             RETURN NEXT;
         ELSE
             PERFORM unclaim(_lost.token, _left, true);
         END IF;
+        PERFORM end_claim(_lost.token, _lost.lane);
     END LOOP;
 END $$;

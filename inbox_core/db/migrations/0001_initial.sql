@@ -20,6 +20,8 @@ CREATE TABLE receipts (
     CONSTRAINT receipts_identity UNIQUE (message_id, source, consumer, tenant)
 );
 
+CREATE INDEX receipts_tenant ON receipts (tenant, id) WHERE tenant <> '';
+
 CREATE TABLE quarantine (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     at timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -44,9 +46,11 @@ CREATE TABLE events (
     causation_id text,
     fingerprint bytea NOT NULL,
     headers text,
-    payload text NOT NULL,
+    payload text,
     CONSTRAINT events_identity UNIQUE (event_id, tenant)
 );
+
+CREATE INDEX events_receipt ON events (receipt_id) WHERE receipt_id IS NOT NULL;
 
 CREATE TABLE deliveries (
     id bigint PRIMARY KEY,
@@ -67,7 +71,7 @@ CREATE TYPE new_work AS (id bigint, lane text, tenant text, key text, size integ
 
 CREATE TABLE work (
     id bigint PRIMARY KEY,
-    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    ready_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     due_at timestamptz,
     waiting_since timestamptz,
     status status NOT NULL,
@@ -91,6 +95,7 @@ CREATE INDEX work_scheduled ON work (lane, due_at)
     WHERE status IN ('pending', 'retryable') AND due_at IS NOT NULL;
 CREATE INDEX work_queued ON work (lane, tenant, key, id) WHERE status = 'queued';
 CREATE INDEX work_key_holders ON work (lane, tenant, key) WHERE holds_key;
+CREATE INDEX work_dead ON work (id) WHERE status = 'dead';
 
 CREATE TABLE key_hints (
     lane text COLLATE "C" NOT NULL,
@@ -117,6 +122,7 @@ CREATE TABLE claims (
     token uuid PRIMARY KEY,
     claimed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     expires_at timestamptz NOT NULL,
+    returned integer NOT NULL DEFAULT 0,
     last_chance boolean NOT NULL DEFAULT false,
     lane text COLLATE "C" NOT NULL,
     ids bigint[] NOT NULL
@@ -133,6 +139,9 @@ CREATE TABLE outcomes (
     tenant text COLLATE "C" NOT NULL
 );
 
+CREATE INDEX outcomes_finished ON outcomes (finished_at);
+CREATE INDEX outcomes_discarded ON outcomes (id) WHERE status = 'discarded';
+
 CREATE TABLE failures (
     work_id bigint NOT NULL,
     id bigint GENERATED ALWAYS AS IDENTITY,
@@ -142,4 +151,57 @@ CREATE TABLE failures (
     error text NOT NULL,
     traceback text NOT NULL,
     PRIMARY KEY (work_id, id)
+);
+
+CREATE TABLE changes (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    work_id bigint,
+    subject text,
+    action text NOT NULL,
+    actor text NOT NULL,
+    reason text NOT NULL
+);
+
+CREATE INDEX changes_work ON changes (work_id);
+
+CREATE TABLE replays (
+    id bigint PRIMARY KEY,
+    original bigint NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    request_id text COLLATE "C" NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    reason text NOT NULL,
+    UNIQUE (tenant, request_id)
+);
+
+CREATE TABLE tallies (
+    lane text COLLATE "C" NOT NULL,
+    at timestamptz NOT NULL,
+    shard integer NOT NULL,
+    completed bigint NOT NULL,
+    discarded bigint NOT NULL,
+    failed bigint NOT NULL,
+    died bigint NOT NULL,
+    PRIMARY KEY (lane, at, shard)
+);
+
+CREATE TABLE samples (
+    at timestamptz NOT NULL,
+    lane text COLLATE "C" NOT NULL,
+    backlog bigint NOT NULL,
+    oldest_due float8 NOT NULL,
+    PRIMARY KEY (at, lane)
+);
+
+CREATE TABLE pulses (
+    name text PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    lanes text[] NOT NULL,
+    probe text
+);
+
+CREATE TABLE retention (
+    rule text PRIMARY KEY,
+    reached timestamptz NOT NULL DEFAULT '-infinity'
 );

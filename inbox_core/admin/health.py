@@ -1,0 +1,57 @@
+"""What the database knows of whether the rest is working."""
+
+import time
+import uuid
+from dataclasses import dataclass
+
+from inbox_core.db.database import Database
+from inbox_core.db.executor import Statement
+from inbox_core.lifecycle.pulses import ALIVE_FOR, BEAT
+
+_PULSES = Statement("""
+    SELECT name, extract(epoch FROM clock_timestamp() - at)::float8, probe FROM {schema}.pulses
+""")
+_PROBE = Statement("SELECT pg_notify(%s, %s)")
+_OLDEST_TRANSACTION = Statement("""
+    SELECT pid, extract(epoch FROM clock_timestamp() - xact_start)::float8 FROM pg_stat_activity
+    WHERE datname = current_database() AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)
+      AND backend_type = 'client backend' AND xact_start IS NOT NULL AND pid <> pg_backend_pid()
+    ORDER BY xact_start LIMIT 1
+""")
+
+
+@dataclass(frozen=True)
+class Pulses:
+    """`beat_age` is the seconds since a worker last ran a tick, or None if none ever has."""
+
+    workers: list[str]
+    beat_age: float | None
+
+    @property
+    def beat_is_alive(self) -> bool:
+        return self.beat_age is not None and self.beat_age < ALIVE_FOR
+
+
+def pulses(db: Database) -> Pulses:
+    ages = {name: age for name, age, _ in db.run(_PULSES)}
+    beat_age = ages.pop(BEAT, None)
+    return Pulses(sorted(name for name, age in ages.items() if age < ALIVE_FOR), beat_age)
+
+
+def deaf_workers(db: Database, patience: float = 3) -> list[str]:
+    """Send a notification, and return the live workers that don't acknowledge it in time."""
+    probe, deadline = uuid.uuid4().hex, time.monotonic() + patience
+    deaf = set(pulses(db).workers)
+    db.run(_PROBE, db.schema, probe)
+    while deaf and time.monotonic() < deadline:
+        time.sleep(0.05)
+        deaf &= {name for name, _, heard in db.run(_PULSES) if heard != probe}
+    return sorted(deaf)
+
+
+def oldest_transaction(db: Database) -> tuple[int, float] | None:
+    """The backend and the age in seconds of the oldest one that holds back vacuum.
+
+    Without `pg_read_all_stats`, only this role's own can be seen.
+    """
+    return next(((pid, age) for pid, age in db.run(_OLDEST_TRANSACTION)), None)

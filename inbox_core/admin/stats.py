@@ -1,0 +1,153 @@
+"""Counts and ages, now and over the last hours."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from inbox_core.db.database import Database
+from inbox_core.db.executor import Statement
+from inbox_core.lifecycle.pulses import ALIVE_FOR
+from inbox_core.status import Status
+
+BACKLOG = (Status.QUEUED, Status.PENDING, Status.PROCESSING, Status.RETRYABLE)
+
+_SCOPE = "starts_with(lane, %s) AND tenant = coalesce(%s, tenant)"
+_UNFINISHED = Statement("SELECT * FROM {schema}.census(%s, %s)")
+_FINISHED = Statement(f"""
+    SELECT lane, count(*) FILTER (WHERE status = 'completed'),
+           count(*) FILTER (WHERE status = 'discarded'), NULL, NULL
+    FROM {{schema}}.outcomes WHERE {_SCOPE} GROUP BY lane
+""")
+_TOTALS = Statement("""
+    SELECT lane, sum(completed)::bigint, sum(discarded)::bigint, sum(failed)::bigint,
+           sum(died)::bigint
+    FROM {schema}.tallies WHERE starts_with(lane, %s) GROUP BY lane
+""")
+_LANES = Statement("""
+    SELECT lane, paused, concurrency, rate, down_since, error, (
+        SELECT count(*) FROM {schema}.pulses
+        WHERE lane = ANY (pulses.lanes) AND at > clock_timestamp() - make_interval(secs => %s)
+    )
+    FROM {schema}.lanes WHERE starts_with(lane, %s)
+""")
+_DEAD_LETTERS = Statement(f"""
+    SELECT substr(lane, length(%s::text) + 1), error_class, count, newest,
+           (SELECT error FROM {{schema}}.work WHERE id = newest),
+           (SELECT max(at) FROM {{schema}}.failures WHERE work_id = newest)
+    FROM (
+        SELECT lane, error_class, count(*), max(id) AS newest FROM {{schema}}.work
+        WHERE status = 'dead' AND {_SCOPE}
+        GROUP BY lane, error_class ORDER BY count DESC, lane, error_class LIMIT %s
+    ) AS groups
+    ORDER BY count DESC, lane, error_class
+""")
+_HISTORY = Statement("""
+    SELECT at, coalesce(sum(completed), 0)::bigint, coalesce(sum(failed), 0)::bigint,
+           sum(backlog)::bigint, max(oldest_due)
+    FROM (
+        SELECT lane, at, completed, failed, NULL AS backlog, NULL AS oldest_due
+        FROM {schema}.tallies
+        UNION ALL SELECT lane, at, NULL, NULL, backlog, oldest_due FROM {schema}.samples
+    ) AS history
+    WHERE starts_with(lane, %s) AND at > clock_timestamp() - make_interval(secs => %s)
+    GROUP BY at ORDER BY at
+""")
+
+
+@dataclass
+class LaneStats:
+    """One consumer or destination. `oldest_due` is in seconds.
+
+    Across all tenants, `completed` and `discarded` count all there have ever been, and there are
+    totals of `failed_attempts` and of `deaths`. A key is blocked when its head is dead.
+    """
+
+    name: str = ""
+    counts: Counter[Status] = field(default_factory=Counter)
+    oldest_due: float = 0
+    blocked_keys: int = 0
+    failed_attempts: int | None = None
+    deaths: int | None = None
+    workers: int = 0
+    paused: bool = False
+    concurrency: int | None = None
+    rate: float | None = None
+    down_since: datetime | None = None
+    outage: str | None = None
+
+    @property
+    def backlog(self) -> int:
+        return sum(self.counts[status] for status in BACKLOG)
+
+
+@dataclass(frozen=True)
+class Stats:
+    lanes: list[LaneStats]
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return sum((lane.counts for lane in self.lanes), Counter())
+
+    @property
+    def oldest_due(self) -> float:
+        return max((lane.oldest_due for lane in self.lanes), default=0)
+
+    @property
+    def blocked_keys(self) -> int:
+        return sum(lane.blocked_keys for lane in self.lanes)
+
+    @property
+    def unserved(self) -> list[str]:
+        """Those that have a backlog and no live worker."""
+        return [lane.name for lane in self.lanes if lane.backlog and not lane.workers]
+
+
+@dataclass(frozen=True)
+class DeadLetters:
+    """Those of one consumer or destination with one class of error. The rest is of the newest."""
+
+    name: str
+    error_class: str
+    count: int
+    newest_id: int
+    error: str = field(repr=False)
+    died_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Ten seconds. `backlog` and `oldest_due` are None where beat took no sample."""
+
+    at: datetime
+    completed: int
+    failed: int
+    backlog: int | None
+    oldest_due: float | None
+
+
+def read_stats(db: Database, prefix: str, tenant: str | None) -> Stats:
+    lanes = defaultdict[str, LaneStats](LaneStats)
+    for lane, status, count, oldest_due, blocked in db.run(_UNFINISHED, prefix, tenant):
+        it = lanes[lane]
+        it.counts[Status(status)] = count
+        it.oldest_due, it.blocked_keys = max(it.oldest_due, oldest_due), it.blocked_keys + blocked
+    finished = db.run(_TOTALS, prefix) if tenant is None else db.run(_FINISHED, prefix, tenant)
+    for lane, completed, discarded, lanes[lane].failed_attempts, lanes[lane].deaths in finished:
+        lanes[lane].counts.update({Status.COMPLETED: completed, Status.DISCARDED: discarded})
+    for lane, *state in db.run(_LANES, ALIVE_FOR, prefix):
+        if tenant is None or lane in lanes:
+            it = lanes[lane]
+            it.paused, it.concurrency, it.rate, it.down_since, it.outage, it.workers = state
+    for lane, it in lanes.items():
+        it.name = lane.removeprefix(prefix)
+    return Stats([lanes[lane] for lane in sorted(lanes)])
+
+
+def read_dead_letters(
+    db: Database, prefix: str, tenant: str | None, limit: int
+) -> list[DeadLetters]:
+    return [DeadLetters(*row) for row in db.run(_DEAD_LETTERS, prefix, prefix, tenant, limit)]
+
+
+def read_history(db: Database, prefix: str, seconds: float) -> list[Sample]:
+    return [Sample(*row) for row in db.run(_HISTORY, prefix, seconds)]

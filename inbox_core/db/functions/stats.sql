@@ -1,0 +1,62 @@
+-- Totals that hold across processes, and the recent past for charts.
+
+CREATE OR REPLACE FUNCTION period() RETURNS timestamptz
+LANGUAGE sql AS $$
+    SELECT date_bin('10 seconds', clock_timestamp(), 'epoch')
+$$;
+
+-- Backends write to different rows, so that they seldom wait for each other's commit.
+CREATE OR REPLACE FUNCTION tally(
+    _lane text, _completed bigint DEFAULT 0, _discarded bigint DEFAULT 0, _failed bigint DEFAULT 0,
+    _died bigint DEFAULT 0
+) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tallies AS old (lane, at, shard, completed, discarded, failed, died)
+    VALUES (_lane, period(), pg_backend_pid() % 8, _completed, _discarded, _failed, _died)
+    ON CONFLICT (lane, at, shard) DO UPDATE
+    SET completed = old.completed + _completed, discarded = old.discarded + _discarded,
+        failed = old.failed + _failed, died = old.died + _died;
+END $$;
+
+-- Unfinished work by lane and status. It reads the whole table, so its plan isn't pinned.
+CREATE OR REPLACE FUNCTION census(_prefix text, _tenant text)
+RETURNS TABLE (lane text, status text, count bigint, oldest_due float8, blocked_keys bigint)
+LANGUAGE sql SET search_path FROM CURRENT SET jit = off AS $$
+    SELECT lane, status::text, count(*),
+           greatest(extract(epoch FROM now() - min(coalesce(due_at, ready_at))
+               FILTER (WHERE status IN ('pending', 'retryable'))), 0)::float8,
+           count(*) FILTER (WHERE status = 'dead' AND holds_key)
+    FROM work
+    WHERE starts_with(lane, _prefix) AND (_tenant IS NULL OR tenant = _tenant)
+    GROUP BY lane, work.status
+$$;
+
+-- Once a period: note each lane's backlog, and fold what is over three hours old into the totals.
+CREATE OR REPLACE FUNCTION sample() RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    _period timestamptz := period();
+    _oldest timestamptz := _period - interval '3 hours';
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(gate() # 1) OR EXISTS (SELECT FROM samples WHERE at = _period)
+    THEN
+        RETURN;
+    END IF;
+    INSERT INTO samples (at, lane, backlog, oldest_due)
+    SELECT _period, lane, coalesce(sum(count) FILTER (WHERE status <> 'dead'), 0),
+           coalesce(max(oldest_due), 0)
+    FROM census('', NULL) FULL JOIN (SELECT lane::text COLLATE "default" FROM lanes) AS known
+        USING (lane)
+    GROUP BY lane;
+
+    WITH old AS (DELETE FROM tallies WHERE at > '-infinity' AND at < _oldest RETURNING *)
+    INSERT INTO tallies AS total (lane, at, shard, completed, discarded, failed, died)
+    SELECT lane, '-infinity', 0, sum(completed), sum(discarded), sum(failed), sum(died)
+    FROM old GROUP BY lane
+    ON CONFLICT (lane, at, shard) DO UPDATE
+    SET completed = total.completed + excluded.completed, failed = total.failed + excluded.failed,
+        discarded = total.discarded + excluded.discarded, died = total.died + excluded.died;
+    DELETE FROM samples WHERE at < _oldest;
+    DELETE FROM pulses WHERE at < _oldest AND name <> 'beat';
+END $$;

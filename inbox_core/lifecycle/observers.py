@@ -1,0 +1,118 @@
+"""Tells the application how attempts end, in a way that can't change how they do."""
+
+import logging
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from inbox_core.db.database import Database
+from inbox_core.lifecycle.callables import check_callable, name_of
+from inbox_core.lifecycle.names import Box, split_lane
+from inbox_core.status import Status
+
+logger = logging.getLogger("celery_inbox")
+
+_BACKLOG = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """The end of an attempt. `name` is the consumer or the destination.
+
+    `troubled` says that this attempt or an earlier one didn't complete.
+    """
+
+    box: Box
+    id: int
+    name: str
+    type: str
+    status: Status
+    attempt: int
+    error_class: str | None
+    troubled: bool
+
+
+class _Observer:
+    """Has a thread and a bounded queue of its own, and misses what doesn't fit."""
+
+    def __init__(
+        self, box: Box, function: Callable[[Observation], object], troubled_only: bool
+    ) -> None:
+        self.box, self.troubled_only = box, troubled_only
+        self._function = function
+        self._queues: dict[int, queue.Queue[Observation]] = {}
+        self._has_warned = False
+
+    def offer(self, observation: Observation) -> None:
+        if (waiting := self._queues.get(os.getpid())) is None:
+            new = queue.Queue[Observation](_BACKLOG)
+            if (waiting := self._queues.setdefault(os.getpid(), new)) is new:
+                threading.Thread(target=self._serve, args=[new], daemon=True).start()
+        try:
+            waiting.put_nowait(observation)
+        except queue.Full:
+            self._warn("is too slow, and misses observations")
+
+    def wait(self, seconds: float) -> None:
+        if (waiting := self._queues.get(os.getpid())) is not None:
+            with waiting.all_tasks_done:
+                waiting.all_tasks_done.wait_for(lambda: not waiting.unfinished_tasks, seconds)
+
+    def _serve(self, waiting: "queue.Queue[Observation]") -> None:
+        while True:
+            try:
+                self._function(waiting.get())
+            except BaseException as error:
+                self._warn(f"raised {type(error).__name__}")
+            waiting.task_done()
+
+    def _warn(self, problem: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("observer %s %s; this is logged once", name_of(self._function), problem)
+
+
+class Observers:
+    """A database's observers. They are kept by database, since one reaper serves both boxes."""
+
+    def __init__(self) -> None:
+        self._observers: list[_Observer] = []
+        self.want_every_attempt = False
+
+    @classmethod
+    def of(cls, db: Database) -> "Observers":
+        return _by_database.setdefault(db, cls())
+
+    def add(
+        self, box: Box, function: Callable[[Observation], object], *, troubled_only: bool = False
+    ) -> None:
+        check_callable(function, "observation")
+        self._observers.append(_Observer(box, function, troubled_only))
+        self.want_every_attempt |= not troubled_only
+
+    def tell(
+        self,
+        lane: str,
+        id: int,
+        type: str,
+        status: str,
+        attempt: int,
+        error_class: str | None = None,
+        troubled: bool = True,
+    ) -> None:
+        box, name = split_lane(lane)
+        seen = Observation(box, id, name, type, Status(status), attempt, error_class, troubled)
+        for observer in self._observers:
+            if observer.box == box and (troubled or not observer.troubled_only):
+                observer.offer(seen)
+
+    def wait(self, seconds: float = 1) -> None:
+        """Give each a moment to catch up, before the process or a test goes on without them."""
+        for observer in self._observers:
+            observer.wait(seconds)
+
+
+_by_database = weakref.WeakKeyDictionary[Database, Observers]()

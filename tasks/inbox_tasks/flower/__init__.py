@@ -1,0 +1,1 @@
+"""Our pages and metrics in Flower."""
