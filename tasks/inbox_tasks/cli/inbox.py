@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 import click
 import psycopg
@@ -11,7 +12,21 @@ from inbox_core.db.schema import VERSION
 from inbox_tasks.boot import explained
 from inbox_tasks.install import Tasks, installed
 
-commands = click.Group()
+
+class _Commands(click.Group):
+    """Flower and Tornado are slow to import, so `flower` loads only when it is called."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, "flower"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name != "flower":
+            return super().get_command(ctx, cmd_name)
+        flower: click.Command = import_module("inbox_tasks.flower.command").flower
+        return flower
+
+
+commands = _Commands()
 
 
 @contextmanager
