@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.targets import TARGETS
 from inbox_tasks.demo.servers import Postgres, RabbitMQ, Valkey
 
-BENCHMARKS = ["recipe", "inbox", "peer", "sharing", "order", "outbox"]
+BENCHMARKS = ["recipe", "inbox", "peer", "sharing", "order", "outbox", "operate"]
 NEED_RABBITMQ = {"outbox"}
 BROKERS = {"valkey": Valkey, "rabbitmq": RabbitMQ}
 

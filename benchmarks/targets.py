@@ -22,4 +22,8 @@ TARGETS = [
     Target("outbox: relay", "outbox: loop, one confirm at a time", at_least=3),
     Target("outbox: idle ms, median", at_most=15),
     Target("outbox: round trips in emit", at_most=1),
+    Target("operate: status, ms", at_most=300),
+    Target("operate: scrape, ms", at_most=300),
+    Target("operate: slowest page, ms", at_most=300),
+    Target("operate: requeue all, s", at_most=15),
 ]

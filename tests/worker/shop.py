@@ -27,7 +27,7 @@ database = SETUP["database"]
 if "pool_size" in SETUP:
     database = database.replace("postgresql:", "postgresql+psycopg:")
     database = sa.create_engine(database, pool_size=SETUP["pool_size"], max_overflow=0)
-inbox = Inbox(database, **SETUP.get("inbox", {}))
+inbox = Inbox(database, **SETUP.get("inbox", {}), **SETUP.get("keep", {}))
 
 
 def announces_and_pauses(event):
@@ -40,6 +40,10 @@ def stuck(event):
     pause("stuck")
 
 
+def refuses(event):
+    raise PermanentError
+
+
 def quick(event):
     mark(event.id)
 
@@ -50,6 +54,7 @@ outbox = Outbox(
         "thing": [announces_and_pauses],
         "both": [stuck, quick],
         "quick": [quick],
+        "refused": [refuses],
         "task": [CeleryTask("receives")],
     },
     **SETUP.get("inbox", {}),

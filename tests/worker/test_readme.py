@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from inbox_tasks.demo.servers import Process, Valkey, wait_until
+from inbox_tasks.demo.servers import Process, Valkey, free_port, wait_until
 from tests.worker.nodes import ROOT
 
 
@@ -23,6 +23,7 @@ def test_the_readme_bills_an_order_once(url, sql, tmp_path):
     with Valkey() as broker, ExitStack() as stack:
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         env = {"PATH": path, "DATABASE_URL": url, "BROKER_URL": broker.url}
+        env["FLOWER_PORT"] = str(free_port())
         subprocess.run(migrate, env=env, cwd=tmp_path, check=True)
         for command in services:
             stack.callback(Process(command, tmp_path / "log", env, tmp_path).kill)
