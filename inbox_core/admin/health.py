@@ -41,12 +41,15 @@ def pulses(db: Database) -> Pulses:
 def deaf_workers(db: Database, patience: float = 3) -> list[str]:
     """Send a notification, and return the live workers that don't acknowledge it in time."""
     probe, deadline = uuid.uuid4().hex, time.monotonic() + patience
-    deaf = set(pulses(db).workers)
+    # Any newer probe will do, since another caller's may overwrite ours before we look.
+    deaf = {
+        (name, heard) for name, age, heard in db.run(_PULSES) if name != BEAT and age < ALIVE_FOR
+    }
     db.run(_PROBE, db.schema, probe)
     while deaf and time.monotonic() < deadline:
         time.sleep(0.05)
-        deaf &= {name for name, _, heard in db.run(_PULSES) if heard != probe}
-    return sorted(deaf)
+        deaf &= {(name, heard) for name, _, heard in db.run(_PULSES)}
+    return sorted(name for name, _ in deaf)
 
 
 def oldest_transaction(db: Database) -> tuple[int, float] | None:
