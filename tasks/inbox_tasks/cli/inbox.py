@@ -1,16 +1,21 @@
 """The subcommands of `celery -A app inbox`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 
 import click
-import psycopg
 
-from inbox_core import InboxError
 from inbox_core.db.schema import VERSION
-from inbox_tasks.boot import explained
-from inbox_tasks.install import Tasks, installed
+from inbox_tasks.cli import options
+from inbox_tasks.cli.accept import accept
+from inbox_tasks.cli.changes import discard, purge, requeue
+from inbox_tasks.cli.doctor import doctor
+from inbox_tasks.cli.exits import Command
+from inbox_tasks.cli.lanes import pause, replay, resume
+from inbox_tasks.cli.output import answer
+from inbox_tasks.cli.quarantine import quarantine
+from inbox_tasks.cli.records import list_, show
+from inbox_tasks.cli.scope import installation
+from inbox_tasks.cli.status import status
 
 
 class _Commands(click.Group):
@@ -26,32 +31,28 @@ class _Commands(click.Group):
         return flower
 
 
-commands = _Commands()
-
-
-@contextmanager
-def _installation() -> Iterator[Tasks]:
-    """Finds what `install` added to the app, and reports ordinary mistakes without a traceback."""
-    app = click.get_current_context().obj.app
-    app.loader.import_default_modules()
-    if (tasks := installed(app)) is None:
-        raise click.UsageError("name an app that calls inbox_tasks.install: celery -A shop inbox")
-    try:
-        yield tasks
-    except InboxError as error:
-        raise click.ClickException(explained(error)) from None
-    except psycopg.Error as error:
-        raise click.ClickException(error.diag.message_primary or str(error)) from None
-
-
-@commands.command()
+@click.command(cls=Command)
 @click.option("--sql", is_flag=True, help="Print the SQL instead of running it.")
-def migrate(sql: bool) -> None:
+@options.json
+def migrate(sql: bool, json: bool) -> None:
     """Create or upgrade the schema."""
-    with _installation() as tasks:
-        for db in tasks.databases:
-            if sql:
-                click.echo(db.migration_sql(), nl=False)
-            else:
-                db.migrate()
-                click.echo(f"Schema {db.schema} is at version {VERSION}.")
+    if sql and json:
+        raise click.UsageError("give --sql or --json, not both")
+    databases = installation().databases
+    for db in databases:
+        if sql:
+            click.echo(db.migration_sql(), nl=False)
+        else:
+            db.migrate()
+    if not sql:
+        names = [db.schema for db in databases]
+        line = " ".join(f"Schema {name} is at version {VERSION}." for name in names)
+        answer(json, {"schemas": names, "version": VERSION}, line)
+
+
+commands = _Commands(
+    commands=[
+        *(status, list_, show, requeue, discard, replay, purge, pause, resume),
+        *(accept, quarantine, doctor, migrate),
+    ]
+)

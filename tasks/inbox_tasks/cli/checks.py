@@ -1,0 +1,90 @@
+"""What `doctor` asks, and what it advises for each bad answer."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from celery import Celery
+
+from inbox_core import Database, Inbox, Outbox, Unavailable
+from inbox_core.admin import health
+from inbox_core.db.schema import VERSION
+from inbox_core.lifecycle.failure import chain
+from inbox_core.outbox.destinations.publisher import bounded, drop
+from inbox_tasks.cli.text import counted, span
+
+REACH_DATABASE = "check the database's URL, and that it is running"
+REACH_BROKER = "check broker_url, and that the broker is running"
+
+
+class Finding(NamedTuple):
+    result: Literal["ok", "failed", "skipped"]
+    detail: str
+    advice: str | None = None
+
+
+def schema(db: Database) -> Finding:
+    try:
+        db.check()
+    except Unavailable as error:
+        return Finding("failed", str(error), REACH_DATABASE)
+    return Finding("ok", f"{db.schema} is at version {VERSION}")
+
+
+def broker(app: Celery) -> Finding:
+    try:
+        connection = bounded(app.connection_for_write())
+        try:
+            connection.ensure_connection(max_retries=max(len(connection.alt) - 1, 0))
+        finally:
+            drop(connection)
+    except Exception as error:
+        # Never its text: each transport has errors of its own, and some quote pieces of the URL.
+        causes = list(chain(error))
+        reasons = [it.strerror for it in causes if isinstance(it, OSError) and it.strerror]
+        reason = reasons[-1] if reasons else type(causes[-1]).__name__
+        return Finding("failed", f"can't connect ({reason})", REACH_BROKER)
+    return Finding("ok", f"{connection.transport.driver_type} answers")
+
+
+def workers(db: Database, start: str) -> Finding:
+    if names := health.pulses(db).workers:
+        return Finding("ok", f"{len(names)} alive: {_some(names)}")
+    return Finding("failed", "none is alive", f"run `{start}`")
+
+
+def beat(db: Database, start: str) -> Finding:
+    pulses = health.pulses(db)
+    age = pulses.beat_age
+    detail = "no tick has ever run" if age is None else f"a tick last ran {span(age)} ago"
+    if pulses.beat_is_alive:
+        return Finding("ok", detail)
+    return Finding("failed", detail, f"run `{start}`; its ticks need a worker with a free slot")
+
+
+def wake_ups(db: Database, patience: float) -> Finding:
+    if not health.pulses(db).workers:
+        return Finding("skipped", "there is no worker to wake")
+    if deaf := health.deaf_workers(db, patience):
+        advice = "restart it if it is stuck, and connect it past any transaction pooler"
+        return Finding("failed", f"a notification didn't reach {_some(deaf)}", advice)
+    return Finding("ok", "every worker heard a notification")
+
+
+def backlog(boxes: Sequence[Inbox | Outbox]) -> Finding:
+    if names := [name for box in boxes for name in box.admin.all_tenants().stats().unserved]:
+        advice = "start a worker that has its handler or route and takes its queue, or discard it"
+        return Finding("failed", f"no live worker serves {_some(names)}", advice)
+    return Finding("ok", "none is without a worker")
+
+
+def vacuum(db: Database, longest: float) -> Finding:
+    oldest = health.oldest_transaction(db)
+    if oldest is None or oldest[1] <= longest:
+        return Finding("ok", f"no transaction is older than {span(longest)}")
+    pid, age = oldest
+    detail = f"backend {pid} has held back vacuum for {span(age)}"
+    return Finding("failed", detail, f"end its transaction, or SELECT pg_terminate_backend({pid})")
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {counted(len(names) - 5, 'other')}" if names[5:] else "")

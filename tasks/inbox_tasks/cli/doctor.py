@@ -1,0 +1,88 @@
+"""`doctor`: runs the readiness checks side by side, under one deadline."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+import click
+
+from inbox_core import Database
+from inbox_tasks.cli import checks, options
+from inbox_tasks.cli.checks import Finding
+from inbox_tasks.cli.exits import Command, Exit, cause_of, leave
+from inbox_tasks.cli.output import say, say_json
+from inbox_tasks.cli.scope import command_line, installation
+from inbox_tasks.cli.text import redacted
+
+_WAKE_UP_PATIENCE = 3.0
+
+Check = Callable[[], Finding]
+
+
+@click.command(cls=Command)
+@click.option("--timeout", type=options.duration, default="10s", help="For all.  [default: 10s]")
+@click.option("--longest-transaction", type=options.duration, default="5m", help="[default: 5m]")
+@options.json
+def doctor(timeout: float, longest_transaction: float, json: bool) -> None:
+    """Check that everything is ready, and say what to fix."""
+    tasks, deadline = installation(), time.monotonic() + timeout
+
+    def wait(answer: Future[Finding], advice: str = checks.REACH_DATABASE) -> Finding:
+        try:
+            finding = answer.result(deadline - time.monotonic())
+        except TimeoutError:
+            return Finding("failed", f"no answer within {timeout:g}s", advice)
+        except Exception as error:
+            finding = Finding("failed", cause_of(error))
+        return finding._replace(detail=redacted(finding.detail))
+
+    broker = _start(partial(checks.broker, click.get_current_context().obj.app))
+    schemas = [_start(partial(checks.schema, db)) for db in tasks.databases]
+    findings: dict[str, Finding] = {}
+    for db, schema, suffix in zip(tasks.databases, schemas, ("", " (outbox)"), strict=False):
+        findings[f"schema{suffix}"] = finding = wait(schema)
+        rest = _checks_of(db, min(_WAKE_UP_PATIENCE, timeout / 2), longest_transaction)
+        started = {name: _start(it) for name, it in rest.items() if finding.result == "ok"}
+        for name in rest:
+            skipped = Finding("skipped", "it needs the schema")
+            findings[name + suffix] = wait(started[name]) if started else skipped
+    findings = {"broker": wait(broker, checks.REACH_BROKER)} | findings
+
+    ready = all(it.result == "ok" for it in findings.values())
+    if json:
+        say_json({"ready": ready, "checks": {name: it._asdict() for name, it in findings.items()}})
+    else:
+        width = max(map(len, findings))
+        for name, (result, detail, advice) in findings.items():
+            label = "FAILED" if result == "failed" else result
+            say(f"{label:<8} {name:<{width}}  {detail}{f': {advice}' if advice else ''}")
+    if not ready:
+        leave(Exit.REFUSED)
+
+
+def _checks_of(db: Database, patience: float, longest_transaction: float) -> dict[str, Check]:
+    tasks = installation()
+    boxes = [box for box in (tasks.inbox, tasks.outbox) if box and box.db is db]
+    return {
+        "workers": partial(checks.workers, db, command_line("worker")),
+        "beat": partial(checks.beat, db, command_line("beat")),
+        "wake-ups": partial(checks.wake_ups, db, patience),
+        "backlog": partial(checks.backlog, boxes),
+        "vacuum": partial(checks.vacuum, db, longest_transaction),
+    }
+
+
+def _start(check: Check) -> Future[Finding]:
+    """Not in an executor, whose threads would keep the process waiting for a silent server."""
+    answer = Future[Finding]()
+
+    def run() -> None:
+        try:
+            answer.set_result(check())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, name="inbox-doctor", daemon=True).start()
+    return answer
