@@ -13,6 +13,6 @@ def measure():
     yield "batch", handled_per_second(100_000)
 
     sql("CREATE TABLE totals AS SELECT generate_series(0, 2) AS id, 0 AS total")
-    for name, consumer in ("hot rows, singly", "default"), ("hot rows, group", "groups"):
+    for name, consumer in {"singly": "default", "group": "groups", "batch": "batches"}.items():
         accept_all(orders(8000, start=10**6), "hot", consumer=consumer)
-        yield name, handled_per_second(8000)
+        yield f"hot rows, {name}", handled_per_second(8000)

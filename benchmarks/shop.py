@@ -64,6 +64,12 @@ def hot(order, ctx):
     ctx.connection.execute(workload.EFFECT, order)
 
 
+@inbox.batch_handler("hot", consumer="batches")
+def hot_batch(orders, ctx):
+    for order in orders:
+        hot(order, ctx)
+
+
 @inbox.handler("poison")
 def poison(order, ctx):
     raise PermanentError

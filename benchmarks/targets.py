@@ -19,6 +19,9 @@ TARGETS = [
     Target("order: one key", "order: no keys", at_least=0.5),
     Target("sharing: group", "peer: handle", at_least=2),
     Target("sharing: batch", "peer: handle", at_least=10),
+    # No slower, within the noise between runs.
+    Target("sharing: hot rows, group", "sharing: hot rows, singly", at_least=0.9),
+    Target("sharing: hot rows, batch", "sharing: hot rows, singly", at_least=0.9),
     Target("outbox: relay", "outbox: loop, one confirm at a time", at_least=3),
     Target("outbox: idle ms, median", at_most=15),
     Target("outbox: round trips in emit", at_most=1),

@@ -11,6 +11,7 @@ from inbox_core.content.names import Identifier, as_text, checked
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.errors import InvalidSetting
+from inbox_core.lifecycle.claim import logger
 from inbox_core.options import Duration, seconds
 
 V = TypeVar("V")
@@ -57,7 +58,8 @@ class Admin(ABC, Generic[V]):
 
     def _set_paused(self, name: str, paused: bool, by: By) -> None:
         lane = self._prefix + checked("name", name, error=InvalidSetting)
-        self._db.run(_SET_PAUSED, lane, paused, *by)
+        if not self._db.run(_SET_PAUSED, lane, paused, *by)[0][0]:
+            logger.warning("no worker has ever served %r: is that its name?", name)
 
     @abstractmethod
     def _view(self, tenant: str | None) -> V: ...

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar, Unpack
 
 from inbox_core.admin.filters import Box, Filters, Selection, select
 from inbox_core.admin.records import Change, FailedAttempt, Page, Record
-from inbox_core.admin.stats import DeadLetters, Stats, read_dead_letters, read_stats
+from inbox_core.admin.stats import DeadLetters, Stats, outage_for, read_dead_letters, read_stats
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.errors import InvalidSetting, NotFound
@@ -25,7 +25,7 @@ _RECORDS = """
            coalesce(work.attempts, outcomes.attempts), nullif(box.tenant, ''), box.type,
            box.version, box.key, box.created_at, work.due_at, outcomes.finished_at,
            replays.original, box.payload IS NULL, work.error_class,
-           coalesce(work.error, lanes.error), CASE WHEN whole THEN box.payload END,
+           work.error, lanes.error, CASE WHEN whole THEN box.payload END,
            CASE WHEN whole THEN box.headers END, box.own
     FROM unnest(%s::bigint[]) AS wanted (id), (VALUES (%s::boolean)) AS options (whole),
     LATERAL (SELECT * FROM ({box}) AS it WHERE it.id = wanted.id LIMIT 1) AS box
@@ -39,8 +39,8 @@ _RECORDS = """
 """
 _FIELDS = (
     *("id", "revision", "status", "attempts", "tenant", "type", "version", "key", "created_at"),
-    *("due_at", "finished_at", "replay_of", "purged", "error_class", "error", "document"),
-    *("headers", "own"),
+    *("due_at", "finished_at", "replay_of", "purged", "error_class", "error", "outage"),
+    *("document", "headers", "own"),
 )
 _FAILURES = Statement("""
     SELECT attempt, at, error_class, error, traceback
@@ -96,7 +96,8 @@ class Reader(Generic[R]):
         for row in self._db.run(query, id_array(ids), whole, self._tenant):
             fields: dict[str, Any] = dict(zip(_FIELDS, row, strict=True))
             status, headers = Status(fields["status"]), json.loads(fields["headers"] or "{}")
-            own = fields.pop("own")
+            own, outage = fields.pop("own"), outage_for(self._tenant, fields.pop("outage"))
+            fields["error"] = fields["error"] or outage
             records.append(fields | own | {"status": status, "headers": headers})
         return records
 

@@ -125,6 +125,11 @@ class Sample:
     oldest_due: float | None
 
 
+def outage_for(tenant: str | None, text: str | None) -> str | None:
+    """An outage's text may come from another tenant's event."""
+    return text if text is None or tenant is None else "the destination can't be reached"
+
+
 def read_stats(db: Database, prefix: str, tenant: str | None) -> Stats:
     lanes = defaultdict[str, LaneStats](LaneStats)
     for lane, status, count, oldest_due, blocked in db.run(_UNFINISHED, prefix, tenant):
@@ -137,7 +142,8 @@ def read_stats(db: Database, prefix: str, tenant: str | None) -> Stats:
     for lane, *state in db.run(_LANES, ALIVE_FOR, prefix):
         if tenant is None or lane in lanes:
             it = lanes[lane]
-            it.paused, it.concurrency, it.rate, it.down_since, it.outage, it.workers = state
+            it.paused, it.concurrency, it.rate, it.down_since, outage, it.workers = state
+            it.outage = outage_for(tenant, outage)
     for lane, it in lanes.items():
         it.name = lane.removeprefix(prefix)
     return Stats([lanes[lane] for lane in sorted(lanes)])

@@ -1,6 +1,6 @@
 """A view of one box's records that can't reach outside its tenant, and the changes it can make."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from inbox_core.admin.audit import By
@@ -25,7 +25,8 @@ Progress = Callable[[int], object]
 _BATCH = 2000
 
 _REQUEUE = Statement("SELECT {schema}.requeue(%s::bigint[], %s, %s, %s)")
-_DISCARD = Statement("SELECT {schema}.discard(%s::bigint[], %s, %s, %s)")
+_DISCARD = Statement("SELECT {schema}.discard(%s::bigint[], %s::{schema}.status, %s, %s, %s)")
+_DISCARD_ANY = Statement("SELECT {schema}.discard(%s::bigint[], NULL, %s, %s, %s)")
 _PURGE = Statement("SELECT {schema}.purge(%s::bigint[], %s, %s, %s)")
 _REPLAY = Statement("SELECT * FROM {schema}.replay(%s, %s, %s, %s, %s, %s, %s, %s)")
 
@@ -49,7 +50,7 @@ class View(Reader[R]):
     ) -> R:
         """Give up on an unfinished record, and free its key. It still deduplicates."""
         rule = "only one that is waiting or dead can be discarded"
-        return self._change_one(_DISCARD, id, revision, By.of(actor, reason), rule)
+        return self._change_one(_DISCARD_ANY, id, revision, By.of(actor, reason), rule)
 
     def requeue_all(
         self,
@@ -63,7 +64,7 @@ class View(Reader[R]):
         if filters.get("status") not in (None, Status.DEAD):
             raise InvalidSetting("only dead letters can be requeued")
         matching = {**filters, "status": Status.DEAD}
-        return self._change_all(_REQUEUE, matching, None, By.of(actor, reason), progress)
+        return self._change_all(_REQUEUE, matching, [None], By.of(actor, reason), progress)
 
     def discard_all(
         self,
@@ -75,7 +76,9 @@ class View(Reader[R]):
     ) -> int:
         """Discard the dead letters that match or, given a `status`, those that have it."""
         matching = {**filters, "status": filters.get("status") or Status.DEAD}
-        return self._change_all(_DISCARD, matching, None, By.of(actor, reason), progress)
+        return self._change_all(
+            _DISCARD, matching, [str(matching["status"]), None], By.of(actor, reason), progress
+        )
 
     def purge(
         self,
@@ -89,10 +92,10 @@ class View(Reader[R]):
         """Remove the payloads and error texts of matching records that finished that long ago."""
         age = seconds("finished_for", finished_for)
         matching = {**filters, "finished_for": age}
-        return self._change_all(_PURGE, matching, age, By.of(actor, reason), progress)
+        return self._change_all(_PURGE, matching, [age], By.of(actor, reason), progress)
 
     def purgeable(self, finished_for: Duration = 0, **filters: Unpack[Filters]) -> int:
-        """How many records `purge` would change."""
+        """How many records `purge` would change, at most."""
         matching: Any = {**filters, "finished_for": finished_for}
         return self.count(**matching)
 
@@ -139,7 +142,7 @@ class View(Reader[R]):
         self,
         statement: Statement,
         filters: Mapping[str, Any],
-        condition: object,
+        conditions: Sequence[object],
         by: By,
         progress: Progress | None,
     ) -> int:
@@ -148,7 +151,7 @@ class View(Reader[R]):
         newest = max(self._ids(matching, "<", LAST_ID, 1), default=0)
         after = total = 0
         while ids := [id for id in self._ids(matching, ">", after, _BATCH) if id <= newest]:
-            [(changed,)] = self._db.run(statement, id_array(ids), condition, *by)
+            [(changed,)] = self._db.run(statement, id_array(ids), *conditions, *by)
             after, total = ids[-1], total + changed
             if progress is not None:
                 progress(len(ids))

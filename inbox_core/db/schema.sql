@@ -115,7 +115,7 @@ CREATE TABLE work (
 
 CREATE INDEX work_ready ON work (lane, tenant, id)
     WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone;
-CREATE INDEX work_ready_alone ON work (lane, id)
+CREATE INDEX work_ready_alone ON work (lane, tenant, id)
     WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND alone;
 CREATE INDEX work_scheduled ON work (lane, due_at)
     WHERE status IN ('pending', 'retryable') AND due_at IS NOT NULL;
@@ -128,6 +128,7 @@ CREATE TABLE key_hints (
     lane text COLLATE "C" NOT NULL,
     tenant text COLLATE "C" NOT NULL,
     id bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
     key text COLLATE "C" NOT NULL,
     PRIMARY KEY (lane, tenant, id)
 );
@@ -136,7 +137,7 @@ CREATE TABLE key_hints (
 -- turn on and applies the limits.
 CREATE TABLE lanes (
     lane text COLLATE "C" PRIMARY KEY,
-    last_tenant text COLLATE "C" NOT NULL DEFAULT '',
+    next_tenant text COLLATE "C" NOT NULL DEFAULT '',
     paused boolean NOT NULL DEFAULT false,
     concurrency integer,                           -- these three are copies of the workers' settings
     rate float8,
@@ -200,7 +201,7 @@ CREATE TABLE changes (
 
 CREATE INDEX changes_work ON changes (work_id);
 
--- A replay's request, kept for good so that repeating it adds nothing.
+-- A replay's request, kept as long as its record, so that repeating it adds nothing.
 CREATE TABLE replays (
     id bigint PRIMARY KEY,
     original bigint NOT NULL,

@@ -50,24 +50,28 @@ class Acceptance:
             return results
         # The limit is kept by an upper bound, so a refusal is a reason to count again.
         for consumer in {entry.consumer for entry in entries}:
-            for _ in range(_RECOUNTS):
+            for tries_left in reversed(range(_RECOUNTS)):
                 refused = [
                     at
                     for at, entry in enumerate(entries)
                     if entry.consumer == consumer and isinstance(results[at], BacklogFull)
                 ]
-                if not refused or not self._backlog.recount(executor, consumer):
+                if not refused or not (room := self._backlog.recount(executor, consumer)):
                     break
-                again = self._offer(executor, [entries[at] for at in refused])
+                # Other consumers' traffic may keep using up the ids: in the end, trust the count.
+                refused = refused if tries_left else refused[:room]
+                again = self._offer(executor, [entries[at] for at in refused], bool(tries_left))
                 for at, result in zip(refused, again, strict=True):
                     results[at] = result
         return results
 
-    def _offer(self, executor: Executor, entries: list[Entry]) -> list[Result]:
+    def _offer(
+        self, executor: Executor, entries: list[Entry], bounded: bool = True
+    ) -> list[Result]:
         if self._backlog.has_limits or self._held_keys:
             for entry in entries:
-                is_held = _key(entry) in self._held_keys
-                entry.last_id = 0 if is_held else self._backlog.last_id(entry.consumer)
+                last_id = self._backlog.last_id(entry.consumer) if bounded else None
+                entry.last_id = 0 if _key(entry) in self._held_keys else last_id
         wait = min(_PATIENCE if len(entries) == 1 else 0.2, max(_PATIENCE - self._waited, 0.01))
         lock_timeout = f"{wait * 1000:.0f}" if self._commits else None
         began_at = time.monotonic()

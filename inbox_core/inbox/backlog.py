@@ -30,17 +30,17 @@ class Backlog:
         """The highest id that a new message may have, or None if there is no limit."""
         return None if self._limit(consumer) is None else self._last_ids.get(consumer, 0)
 
-    def recount(self, executor: Executor, consumer: str) -> bool:
-        """Returns whether there is room. Counting a large backlog gets a tenth of the time."""
+    def recount(self, executor: Executor, consumer: str) -> int:
+        """Returns the room that is left. Counting a large backlog gets a tenth of the time."""
         limit, began_at = self._limit(consumer), time.monotonic()
         if limit is None or began_at < self._resting_until.get(consumer, 0):
-            return False
+            return 0
         [(latest_id, pending)] = executor.run(_COUNT, consumer_lane(consumer), limit)
         self._last_ids[consumer] = latest_id + limit - pending
         if pending >= max(_COSTLY_COUNT, 0.9 * limit):
             took = time.monotonic() - began_at
             self._resting_until[consumer] = began_at + _REST_PER_SECOND_COUNTED * took
-        return bool(pending < limit)
+        return int(limit - pending)
 
     def refusal(self, consumer: str) -> BacklogFull:
         return BacklogFull(

@@ -40,29 +40,46 @@ class Commits:
         return all(self._together([call]) for call in calls)
 
     def _together(self, calls: list[Call]) -> bool:
-        """One call of the handler, in one transaction."""
-        claim, transactions = self._claim, self._transactions
-        if not (calls := self._runnable(calls)):
-            return True
-        jobs = [call.job for call in calls]
-        if not claim.start(jobs):
-            return False
+        """One call of the handler, in one transaction; again without any items that fail."""
+        rest, failures, go_on = self._runnable(calls), Failures(), True
+        while rest and (go_on := self._claim.start([call.job for call in rest])):
+            try:
+                failed = self._attempt(rest)
+            except BaseException as error:
+                go_on = self._apart(rest, error, in_halves=True)
+                break
+            if not failed:
+                break
+            failures |= failed
+            self._record(rest, failed, keyed_too=False)
+            rest = _unaffected(rest, failed)
+        if failures:
+            self._record(calls, failures, keyed_too=go_on)
+        return go_on
+
+    def _attempt(self, calls: list[Call]) -> Failures:
+        """Commits, or rolls back and returns the failures. Raises if the fault may be anyone's."""
+        jobs, is_shared = [call.job for call in calls], len(calls) > 1
+        transactions = self._transactions
         try:
-            transactions.begin(shared=len(calls) > 1)
+            transactions.begin(shared=is_shared)
             failures = invoke(
                 self._consumer, calls, transactions, partial(transactions.complete, jobs)
             )
         except BaseException as error:
-            if len(calls) > 1 and not isinstance(error, RetryLater):
-                return self._apart(calls, error, in_halves=True)
+            # A batch may wait as a whole once. After that, one item may be keeping the others.
+            waits = isinstance(error, RetryLater) and not any(job.waited for job in jobs)
+            if is_shared and not waits:
+                raise
             failures = dict.fromkeys((job.id for job in jobs), error)
         if not failures:
-            claim.completed(jobs)
-            return True
+            self._claim.completed(jobs)
+            return failures
         transactions.rollback()
-        go_on = self._together(_unaffected(calls, failures))
-        self._record(calls, failures, keyed_too=go_on)
-        return go_on
+        for failure in failures.values():
+            if is_shared and is_contention(failure):
+                raise failure
+        return failures
 
     def _as_group(self, waiting: deque[Call]) -> bool:
         group = Group(self._consumer, self._claim, self._transactions, waiting)

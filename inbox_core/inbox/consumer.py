@@ -34,6 +34,7 @@ class Consumer(Lane):
         self._policy = policy
         self._sessions = sessions
         self._contention = Contention()
+        self._has_batches = True  # Whether the last claim did.
 
     @property
     def longest_timeout(self) -> float:
@@ -42,7 +43,7 @@ class Consumer(Lane):
     @property
     def least_claim(self) -> int:
         sizes = [handler.size for handler in self.handlers if handler.is_batch]
-        return 1 if self._contention.is_recent else max(sizes, default=1)
+        return max(sizes, default=1) if self._has_batches and not self._contention.is_recent else 1
 
     @property
     def least_share(self) -> int:
@@ -56,7 +57,9 @@ class Consumer(Lane):
     def work(self, claim: Claim) -> None:
         transactions = Transactions(claim, self._sessions)
         commits = Commits(self.consumer, claim, transactions, self._contention)
-        for unit in units(map(self._call, claim.load(_CLAIMED))):
+        claimed = units(map(self._call, claim.load(_CLAIMED)))
+        self._has_batches = any(unit[0].handler and unit[0].handler.is_batch for unit in claimed)
+        for unit in claimed:
             if not commits.run(unit):
                 return
 

@@ -25,6 +25,7 @@ from inbox_core.inbox.handlers import Handler
 from inbox_core.inbox.intake import AdminIntake
 from inbox_core.inbox.message import DEFAULT_CONSUMER, Message
 from inbox_core.inbox.session import session_factory
+from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.flow import Flow
 from inbox_core.lifecycle.observers import Observation, Observers
 from inbox_core.lifecycle.policy import Policy
@@ -144,6 +145,8 @@ class Inbox:
 
     def check_handlers(self) -> None:
         """Raise `InvalidSetting` if a handler's payload annotation can't be used."""
+        for name in self._flows.keys() - self.consumers.keys():
+            logger.warning("consumer %r is configured, but has no handler here", name)
         for consumer in self.consumers.values():
             for handler in consumer.handlers:
                 handler.read  # noqa: B018

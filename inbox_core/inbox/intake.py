@@ -19,7 +19,8 @@ class AdminIntake:
         self._db, self._backlog, self._accept = db, backlog, accept
 
     def has_room(self, consumer: str) -> bool:
-        return self._backlog.last_id(consumer) is None or self._backlog.recount(self._db, consumer)
+        is_limited = self._backlog.last_id(consumer) is not None
+        return not is_limited or self._backlog.recount(self._db, consumer) > 0
 
     def resubmit(self, tx: sa.Connection, message: Message | bytes, tenant: str | None) -> Receipt:
         if isinstance(message, bytes):

@@ -19,6 +19,9 @@ logger = logging.getLogger("celery_inbox")
 # What a claim should hold. Little enough that other workers get their share of a backlog.
 CLAIM_SECONDS = 0.08
 
+# Enough for every idle worker to take one, and so learn the new pace.
+_SHED_ALONE = 32
+
 _HEARTBEAT = Statement("SELECT {schema}.heartbeat(%s, %s)")
 _LAST_CHANCE = Statement("SELECT {schema}.mark_last_chance(%s)")
 _HAND_BACK = Statement("SELECT {schema}.hand_back(%s, %s::bigint[], %s)")
@@ -170,7 +173,7 @@ class Claim:
         return bool(held)
 
     def shed(self, slow: Sequence[Job]) -> None:
-        """Free the jobs stuck behind slow ones. They may be as slow, so they go back alone."""
+        """Free the jobs stuck behind slow ones. They may be as slow, so the first go back alone."""
         with self._lock:
             if self.running is not slow:
                 return
@@ -178,8 +181,13 @@ class Claim:
             self._open -= ids
             self._shed |= ids
             is_batch = slow[0].id in self._reserved
-        if ids:
-            self._run_aside(_HAND_BACK, self.token, id_array(ids), not is_batch)
+        if not ids:
+            return
+        in_order = [id for id in self.ids if id in ids]
+        first = 0 if is_batch else _SHED_ALONE
+        for part, alone in (in_order[:first], True), (in_order[first:], False):
+            if part:
+                self._run_aside(_HAND_BACK, self.token, id_array(part), alone)
 
     def abandon(self, jobs: Sequence[Job], error: BaseException | None) -> None:
         """Cut the working thread off, if it is still at these jobs.

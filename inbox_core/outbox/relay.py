@@ -7,7 +7,7 @@ from datetime import UTC
 
 import inbox_core.tracing as tracing
 from inbox_core.db.executor import Executor, Row, Statement
-from inbox_core.errors import InvalidSetting, Unavailable
+from inbox_core.errors import InvalidSetting, RetryLater, Unavailable
 from inbox_core.lifecycle.callables import refuse_unrun
 from inbox_core.lifecycle.claim import Claim, Job, id_array, logger
 from inbox_core.lifecycle.failure import Failure
@@ -81,7 +81,10 @@ class Relay(Lane):
             ):
                 return dict(zip(wave, self._send(claim, wave), strict=True))
         except BaseException as error:
-            return dict.fromkeys(wave, error)
+            if len(wave) == 1 or isinstance(error, Unavailable | RetryLater) or claim.abandoned:
+                return dict.fromkeys(wave, error)
+        jobs, half = list(wave.items()), len(wave) // 2  # One event may have spoilt it for all.
+        return self._publish(claim, dict(jobs[:half])) | self._publish(claim, dict(jobs[half:]))
 
     def _send(self, claim: Claim, wave: _Wave) -> Sequence[BaseException | None]:
         destination = self.destination

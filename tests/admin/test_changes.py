@@ -53,6 +53,22 @@ def test_a_bulk_change_goes_in_batches_and_ends_though_its_letters_die_again(
     assert [it.action for it in records.get(1).changes] == ["requeue", "discard"]
 
 
+def test_a_bulk_discard_spares_a_letter_that_was_requeued_meanwhile(shop, records, monkeypatch):
+    first, _ = shop.accept_many(message(n, "key") for n in range(2))
+    drain_through_errors(shop)
+    find = records._ids
+
+    def find_then_requeue(matching, beyond, *rest):
+        found = find(matching, beyond, *rest)
+        if beyond == ">" and found:
+            records.requeue(first.id)
+        return found
+
+    monkeypatch.setattr(records, "_ids", find_then_requeue)
+
+    assert (records.discard_all(), records.get(first.id).status) == (1, "pending")
+
+
 def test_a_pause_is_recorded_and_shown(shop, records):
     shop.admin.pause("default", actor="ada", reason="migration")
 

@@ -86,6 +86,13 @@ def test_stats_count_each_consumer_and_destination(mixed, outbox, records, db, s
     assert +outbox.admin.all_tenants().stats().counts == {"completed": 1, "dead": 1}
 
 
+def test_keyed_work_that_nobody_claims_ages(inbox, records, sql):
+    inbox.accept(message(key="k"))
+    sql("UPDATE inbox.key_hints SET at = at - interval '90 s'")
+
+    assert records.stats().oldest_due == pytest.approx(90, abs=20)
+
+
 def test_a_view_counts_lists_and_changes_only_its_tenants_records(mixed, outbox, records):
     view = mixed.admin.tenant("b")
 

@@ -48,6 +48,15 @@ def test_an_event_keeps_its_payload_while_any_delivery_needs_it(outbox):
     assert [it.purged for it in deliveries(outbox, whole)] == [True, True]
 
 
+def test_an_event_keeps_its_payload_until_its_last_delivery_is_old_enough(outbox, sql):
+    event = emit(outbox, "both", "fine")
+    drain_through_errors(outbox)
+    sql("UPDATE inbox.outcomes SET finished_at = '2000-01-01' WHERE lane = 'outbox:sink'")
+
+    assert outbox.admin.all_tenants().purge(DAY) == 0
+    assert [it.payload for it in deliveries(outbox, event)] == ["fine", "fine"]
+
+
 def test_by_default_only_published_deliveries_expire(shop, outbox, records, db, sql):
     shop.accept(message(payload="kept"))
     old, half = emit(outbox), emit(outbox, "both", "key")

@@ -124,3 +124,45 @@ def test_a_batch_handler_must_take_a_list(inbox):
 
     with pytest.raises(InvalidSetting, match="takes a list"):
         drain(inbox)
+
+
+def test_an_item_that_keeps_asking_to_wait_stops_keeping_the_others(inbox, sql):
+    @inbox.batch_handler("thing")
+    def handle(numbers, ctx):
+        write_all(ctx)
+        if 1 in numbers:
+            raise RetryLater(600)
+
+    inbox.accept_many(message(n, n) for n in range(3))
+    for _ in range(2):
+        sql.make_due()
+        drain(inbox)
+
+    assert (sql.effects(), sql(LEFT)) == (["0", "2"], [("1", "retryable", 0)])
+
+
+def test_the_batchs_own_lock_time_out_is_no_items_fault(inbox, sql):
+    @inbox.batch_handler("thing", max_attempts=1)
+    def handle(payloads, ctx):
+        if len(payloads) == 1:
+            sql("SELECT pg_advisory_unlock_all()")
+        try:
+            with ctx.connection.begin_nested():
+                ctx.connection.exec_driver_sql("SELECT pg_advisory_xact_lock(1)")
+        except Exception as error:
+            ctx.fail(0, error)
+
+    sql("SELECT pg_advisory_lock(1)")
+    inbox.accept_many(message(n) for n in range(3))
+
+    assert (drain(inbox), sql(LEFT)) == (3, [])
+
+
+def test_a_batch_that_fails_one_item_at_a_time_records_each(inbox, sql):
+    inbox.batch_handler("thing")(lambda _, ctx: ctx.fail(0, PermanentError()))
+    inbox.accept_many(message(n) for n in range(5))
+
+    with pytest.raises(PermanentError):
+        drain(inbox)
+
+    assert [status for _, status, _ in sql(LEFT)] == ["dead"] + ["pending"] * 4

@@ -65,6 +65,29 @@ def test_a_full_backlog_refuses_new_messages_but_still_answers_duplicates(db, sq
     assert not inbox.accept(message(4)).duplicate
 
 
+def test_requeued_letters_count_against_the_limit(db, records, sql):
+    inbox = Inbox(db, max_pending=5)
+    inbox.accept_many(message(n) for n in range(4))
+    sql("UPDATE inbox.work SET status = 'dead'")
+    inbox.accept_many(message(n) for n in "ab")
+
+    records.requeue_all()
+
+    with pytest.raises(BacklogFull):
+        inbox.accept(message("c"))
+
+
+def test_other_traffic_that_uses_up_the_ids_does_not_fill_a_backlog(db, sql, monkeypatch):
+    recount = backlog.Backlog.recount
+    traffic = "SELECT count(nextval('inbox.work_ids')) FROM generate_series(1, 100)"
+    monkeypatch.setattr(backlog.Backlog, "recount", lambda *it: (recount(*it), sql(traffic))[0])
+
+    with pytest.raises(BatchError) as raised:
+        Inbox(db, max_pending=2).accept_many(message(n) for n in range(3))
+
+    assert list(raised.value.errors) == [2]
+
+
 def test_a_batch_fills_the_room_that_is_left_and_leaves_a_transaction_usable(inbox, url, sql):
     inbox.configure(max_pending=4)
     inbox.accept(message("old"))

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 import uuid
 from collections import defaultdict
 
@@ -191,6 +192,32 @@ def test_among_many_busy_tenants_each_has_a_turn_before_any_has_two(inbox, sql):
     ids = [id for _ in range(10) for id in sql.column(claim)]
 
     assert sql.one("SELECT count(DISTINCT tenant) FROM inbox.work WHERE id = ANY (%s)", ids) == 1000
+
+
+@pytest.mark.parametrize("mode", ["batch", "beside a batch handler", "after a fast spell"])
+def test_slow_work_from_one_tenant_does_not_take_anothers_turn(inbox, sql, mode):
+    class Arrived(Exception):
+        pass
+
+    def slow(payload, ctx):
+        if ctx.tenant == "quiet":
+            raise Arrived
+        write(ctx, ctx.tenant)
+        inbox.accept(message(tenant="quiet"))
+        time.sleep(0.25 if mode != "beside a batch handler" else 0.1)
+
+    if mode == "batch":
+        inbox.batch_handler("thing", size=8)(slow)
+    else:
+        inbox.handler("thing")(slow)
+        inbox.consumers["default"].claim_size = 100
+    if mode == "beside a batch handler":
+        inbox.batch_handler("other")(slow)
+    inbox.accept_many(message(n, tenant=tenant) for n in range(100) for tenant in "ab")
+
+    with pytest.raises(Arrived):
+        drain(inbox)
+    assert len(sql.effects()) <= 4
 
 
 def test_a_busy_consumer_does_not_starve_another(inbox, sql):

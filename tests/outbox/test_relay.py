@@ -112,6 +112,17 @@ def test_each_event_of_a_batch_gets_its_own_verdict(db):
     assert states(outbox, *events) == expected
 
 
+def test_an_event_that_makes_its_whole_batch_raise_pays_alone(db):
+    outbox = Outbox(db, {"*": [Batches(lambda event: 1 // event.payload and None)]}, max_attempts=1)
+
+    events = emit_all(outbox, [Event("thing", n, tenant=n) for n in (1, 0, 1, 1)])
+    drain_through_errors(outbox)
+
+    assert [status for status, _ in states(outbox, *events)] == ["completed", "dead"] + [
+        "completed"
+    ] * 2
+
+
 def test_an_outage_backs_off_as_a_whole_and_spends_no_attempts(db, sql):
     down = [Unavailable("no route to host")]
     destination = Batches(lambda event: down[0])
@@ -129,6 +140,8 @@ def test_an_outage_backs_off_as_a_whole_and_spends_no_attempts(db, sql):
     assert destination.batches == [[0, 1, 2]] + [[0]] * (probes - 1)
     assert states(outbox, *events) == [("pending", 0)] * 3
     assert deliveries(outbox, events[2])[0].error == "no route to host"
+    scoped = outbox.admin.untenanted()
+    assert "route" not in scoped.list()[0].error + scoped.stats().lanes[0].outage
     assert 0 < sql.one("SELECT seconds FROM inbox.due_in('{outbox:batches}')") <= 3
     down[0] = None
     sql.make_due()

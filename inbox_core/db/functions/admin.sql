@@ -9,16 +9,18 @@ BEGIN
          + (SELECT count(*) FROM outcomes WHERE id = _id);
 END $$;
 
--- Lock the rows that may be changed, in order, and record the change.
+-- Lock the rows that may be changed, and record the change. `_status` is what they must still be.
+-- Waiting for one row while holding others could deadlock with a claim, so a batch never waits.
 CREATE OR REPLACE FUNCTION begin_change(
-    _ids bigint[], _only_dead boolean, _revision bigint, _action text, _actor text, _reason text
+    _ids bigint[], _status status, _revision bigint, _action text, _actor text, _reason text
 ) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM FROM work WHERE id = _ids[1] AND cardinality(_ids) = 1 AND claim IS NULL FOR UPDATE;
     _ids := ARRAY(
         SELECT id FROM work
-        WHERE id = ANY (_ids) AND claim IS NULL AND (status = 'dead' OR NOT _only_dead)
-        ORDER BY id FOR UPDATE
+        WHERE id = ANY (_ids) AND claim IS NULL AND status = coalesce(_status, status)
+        FOR UPDATE SKIP LOCKED
     );
     IF _revision <> (SELECT revision(_ids[1]) WHERE _revision IS NOT NULL) THEN
         RETURN '{}';
@@ -32,7 +34,7 @@ CREATE OR REPLACE FUNCTION requeue(_ids bigint[], _revision bigint, _actor text,
 RETURNS integer
 LANGUAGE plpgsql PINNED AS $$
 BEGIN
-    _ids := begin_change(_ids, true, _revision, 'requeue', _actor, _reason);
+    _ids := begin_change(_ids, 'dead', _revision, 'requeue', _actor, _reason);
     -- One that its key has passed by queues again, ahead of everything newer.
     WITH requeued AS (
         UPDATE work
@@ -43,18 +45,20 @@ BEGIN
     )
     INSERT INTO key_hints (lane, tenant, key)
     SELECT DISTINCT lane, tenant, key FROM requeued WHERE status = 'queued';
+    PERFORM nextval('work_ids') FROM unnest(_ids);  -- Which is how max_pending notices them.
     PERFORM wake();
     RETURN cardinality(_ids);
 END $$;
 
-CREATE OR REPLACE FUNCTION discard(_ids bigint[], _revision bigint, _actor text, _reason text)
-RETURNS integer
+CREATE OR REPLACE FUNCTION discard(
+    _ids bigint[], _status status, _revision bigint, _actor text, _reason text
+) RETURNS integer
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
     _lane text;
     _count bigint;
 BEGIN
-    _ids := begin_change(_ids, false, _revision, 'discard', _actor, _reason);
+    _ids := begin_change(_ids, _status, _revision, 'discard', _actor, _reason);
     CALL finish(NULL, _ids, 'discarded');
     FOR _lane, _count IN
         SELECT lane, count(*) FROM outcomes WHERE id = ANY (_ids) GROUP BY lane ORDER BY lane
@@ -71,7 +75,7 @@ BEGIN
     _ids := erase_payloads(ARRAY(
         SELECT id FROM outcomes
         WHERE id = ANY (_ids) AND finished_at + make_interval(secs => _age) <= clock_timestamp()
-    ));
+    ), _age);
     INSERT INTO changes (work_id, action, actor, reason)
     SELECT unnest(_ids), 'purge', _actor, _reason;
     RETURN cardinality(_ids);

@@ -9,24 +9,40 @@ BEGIN
          WHERE lane = _lane AND tenant >= _from
            AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone
          ORDER BY tenant LIMIT 1),
+        (SELECT tenant FROM work
+         WHERE lane = _lane AND tenant >= _from
+           AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
+         ORDER BY tenant LIMIT 1),
         (SELECT tenant FROM key_hints
          WHERE lane = _lane AND tenant >= _from
          ORDER BY tenant LIMIT 1)
     );
 END $$;
 
--- Up to `_limit` such tenants, going round from the one after `_last`. Each costs one index probe.
-CREATE OR REPLACE FUNCTION next_tenants(_lane text, _last text, _limit integer) RETURNS text[]
+-- Up to `_limit` such tenants, going round from `_from`. Each costs a few index probes.
+CREATE OR REPLACE FUNCTION next_tenants(_lane text, _from text, _limit integer) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     _tenants text[] := '{}';
+    _tenant text;
 BEGIN
     WHILE cardinality(_tenants) < _limit LOOP
-        _last := coalesce(first_tenant(_lane, _last || chr(1)), first_tenant(_lane, ''));
-        EXIT WHEN _last IS NULL OR _last = ANY (_tenants);
-        _tenants := _tenants || _last;
+        _tenant := coalesce(first_tenant(_lane, _from), first_tenant(_lane, ''));
+        EXIT WHEN _tenant IS NULL OR _tenant = ANY (_tenants);
+        _tenants := _tenants || _tenant;
+        _from := _tenant || chr(1);
     END LOOP;
     RETURN _tenants;
+END $$;
+
+-- The next claim starts from this tenant. If another claim is deciding that now, let it.
+CREATE OR REPLACE FUNCTION give_turn(_lane text, _tenant text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE lanes SET next_tenant = _tenant
+    WHERE lane = (
+        SELECT lane FROM lanes WHERE lane = _lane AND next_tenant <> _tenant FOR UPDATE SKIP LOCKED
+    );
 END $$;
 
 -- Lock the tenants' shares, and return them taking turns: everyone's first, everyone's second...
@@ -64,11 +80,12 @@ CREATE OR REPLACE FUNCTION claim(
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
     _now timestamptz;
-    _ids bigint[];
+    _ids bigint[] := '{}';
+    _lone bigint[];
+    _seat integer;
     _state lanes;
     _paced_from timestamptz;
     _tenants text[];
-    _served text;
     _promoted boolean := false;
 BEGIN
     PERFORM configure(_lane, _concurrency, _rate, _dead_blocks_key);
@@ -94,43 +111,48 @@ BEGIN
         ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
     ));
 
-    _ids := ARRAY(
+    _tenants := next_tenants(_lane, _state.next_tenant, least(_limit, _most_tenants));
+    IF _tenants = '{}' THEN
+        RETURN NULL;
+    END IF;
+    IF EXISTS (SELECT FROM key_hints WHERE lane = _lane) THEN
+        PERFORM FROM lanes WHERE lane = _lane FOR UPDATE SKIP LOCKED;
+        _promoted := FOUND;
+    END IF;
+    IF _promoted THEN
+        PERFORM promote(_lane, _tenants, greatest(_limit, 500) / cardinality(_tenants));
+    END IF;
+
+    -- A row that must run alone takes its tenant's turn, so the round stops there.
+    SELECT seat, ARRAY[lone.id] INTO _seat, _lone
+    FROM unnest(_tenants) WITH ORDINALITY AS turn (tenant, seat), LATERAL (
         SELECT id FROM work
-        WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
+        WHERE lane = _lane AND tenant = turn.tenant
+          AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
         ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
-    );
+    ) AS lone
+    ORDER BY seat LIMIT 1;
+    IF _seat IS DISTINCT FROM 1 THEN
+        _ids := pick(_lane, _tenants[:coalesce(_seat - 1, _limit)], _limit, _bytes);
+    END IF;
+    IF _ids = '{}' AND _seat IS NOT NULL THEN
+        _ids := _lone;
+        _tenants := _tenants[:_seat];
+    ELSE
+        _tenants := _tenants[:coalesce(_seat - 1, _limit)];
+    END IF;
 
+    -- If large payloads cut the round short, the next claim starts with those left out.
+    PERFORM give_turn(_lane, coalesce(
+        (SELECT tenant FROM work
+         WHERE id = _ids[cardinality(_ids)] AND cardinality(_ids) < cardinality(_tenants)),
+        _tenants[cardinality(_tenants)]
+    ) || chr(1));
     IF _ids = '{}' THEN
-        _tenants := next_tenants(_lane, _state.last_tenant, least(_limit, _most_tenants));
-        IF _tenants = '{}' THEN
-            RETURN NULL;
-        END IF;
-
-        IF EXISTS (SELECT FROM key_hints WHERE lane = _lane) THEN
-            PERFORM FROM lanes WHERE lane = _lane FOR UPDATE SKIP LOCKED;
-            _promoted := FOUND;
-        END IF;
-        IF _promoted THEN
-            PERFORM promote(_lane, _tenants, greatest(_limit, 500) / cardinality(_tenants));
-        END IF;
-        _ids := pick(_lane, _tenants, _limit, _bytes);
-
-        -- If large payloads cut the round short, the next claim starts with those left out.
-        _served := coalesce(
-            (SELECT tenant FROM work
-             WHERE id = _ids[cardinality(_ids)] AND cardinality(_ids) < cardinality(_tenants)),
-            _tenants[cardinality(_tenants)]
-        );
-        IF _served <> _state.last_tenant THEN
-            UPDATE lanes SET last_tenant = _served
-            WHERE lane = (SELECT lane FROM lanes WHERE lane = _lane FOR UPDATE SKIP LOCKED);
-        END IF;
-        IF _ids = '{}' THEN
-            RETURN CASE WHEN _promoted THEN _ids END;
-        END IF;
-        IF cardinality(_ids) < _limit THEN
-            _ids := with_runs(_lane, _ids, _limit, _bytes);
-        END IF;
+        RETURN CASE WHEN _promoted THEN _ids END;
+    END IF;
+    IF cardinality(_ids) < _limit AND _ids IS DISTINCT FROM _lone THEN
+        _ids := with_runs(_lane, _ids, _limit, _bytes);
     END IF;
 
     IF _oldest_first THEN

@@ -22,15 +22,19 @@ BEGIN
     END IF;
 END $$;
 
+-- Returns whether the lane was known.
 CREATE OR REPLACE FUNCTION set_paused(_lane text, _paused boolean, _actor text, _reason text)
-RETURNS void
+RETURNS boolean
 LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _is_known boolean := EXISTS (SELECT FROM lanes WHERE lane = _lane);
 BEGIN
     INSERT INTO lanes (lane, paused) VALUES (_lane, _paused)
     ON CONFLICT (lane) DO UPDATE SET paused = _paused;
     INSERT INTO changes (subject, action, actor, reason)
     VALUES (_lane, CASE WHEN _paused THEN 'pause' ELSE 'resume' END, _actor, _reason);
     PERFORM wake();
+    RETURN _is_known;
 END $$;
 
 -- The seconds until the lane opens: 0 if it is open, NULL until a resume or the end of a claim.

@@ -8,10 +8,7 @@ DECLARE
     _opens_in float8;
 BEGIN
     FOREACH name IN ARRAY _lanes LOOP
-        IF first_tenant(name, '') IS NOT NULL OR EXISTS (
-            SELECT FROM work
-            WHERE lane = name AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
-        ) THEN
+        IF first_tenant(name, '') IS NOT NULL THEN
             seconds := 0;
         ELSE
             SELECT greatest(extract(epoch FROM due_at - clock_timestamp()), 0) INTO seconds

@@ -51,6 +51,15 @@ BEGIN
         RETURN;
     END IF;
     IF _ids <> '{}' THEN
+        -- A tenant none of whose rows ran has not had its turn.
+        PERFORM give_turn(_claim.lane, tenant) FROM (
+            SELECT tenant FROM unnest(_claim.ids) WITH ORDINALITY AS claimed (id, place), LATERAL (
+                SELECT tenant, claim = _token AND id IN (SELECT unnest(_ids)) AS goes_back
+                FROM work WHERE id = claimed.id
+                UNION ALL SELECT tenant, false FROM outcomes WHERE id = claimed.id
+            ) AS it
+            GROUP BY tenant HAVING bool_and(goes_back IS TRUE) ORDER BY min(place) LIMIT 1
+        ) AS passed_over;
         PERFORM unclaim(_token, _ids, _alone);
     END IF;
     IF NOT EXISTS (SELECT FROM work WHERE id = ANY (_claim.ids) AND claim = _token) THEN

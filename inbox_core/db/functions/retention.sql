@@ -1,7 +1,8 @@
 -- Forgetting finished work: its payload first, or all of it.
 
--- Returns the ids that lost a payload. An event keeps its own while any delivery is unfinished.
-CREATE OR REPLACE FUNCTION erase_payloads(_ids bigint[]) RETURNS bigint[]
+-- Returns the ids that lost a payload. An event keeps its own until every delivery of it has been
+-- finished for `_age` seconds.
+CREATE OR REPLACE FUNCTION erase_payloads(_ids bigint[], _age float8) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     _events bigint[] := lock_events(_ids);
@@ -15,7 +16,11 @@ BEGIN
         UPDATE events SET payload = NULL, headers = NULL
         WHERE id = ANY (_events) AND payload IS NOT NULL AND (
             SELECT true FROM deliveries
-            WHERE event = events.id AND (SELECT true FROM work WHERE work.id = deliveries.id) LIMIT 1
+            WHERE event = events.id AND (
+                SELECT finished_at + make_interval(secs => _age) <= clock_timestamp()
+                FROM outcomes WHERE outcomes.id = deliveries.id
+            ) IS NOT TRUE
+            LIMIT 1
         ) IS NULL
         RETURNING id
     )
@@ -50,6 +55,7 @@ BEGIN
     WHERE id = ANY (_events) AND (SELECT true FROM deliveries WHERE event = events.id LIMIT 1) IS NULL;
     DELETE FROM recipients WHERE delivery = ANY (_ids);
     DELETE FROM failures WHERE work_id = ANY (_ids);
+    DELETE FROM replays WHERE id = ANY (_ids);
     DELETE FROM changes WHERE work_id = ANY (_ids);
     DELETE FROM outcomes WHERE id = ANY (_ids);
 END $$;
@@ -75,7 +81,7 @@ BEGIN
         WHERE finished_at BETWEEN _from AND _until ORDER BY finished_at LIMIT _limit
     ) AS old;
     IF _rule = 'keep_payloads' THEN
-        PERFORM erase_payloads(_ids);
+        PERFORM erase_payloads(_ids, _keep);
     ELSE
         PERFORM erase_records(_ids);
     END IF;

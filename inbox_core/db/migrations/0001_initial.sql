@@ -89,7 +89,7 @@ CREATE TABLE work (
 
 CREATE INDEX work_ready ON work (lane, tenant, id)
     WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone;
-CREATE INDEX work_ready_alone ON work (lane, id)
+CREATE INDEX work_ready_alone ON work (lane, tenant, id)
     WHERE status IN ('pending', 'retryable') AND due_at IS NULL AND alone;
 CREATE INDEX work_scheduled ON work (lane, due_at)
     WHERE status IN ('pending', 'retryable') AND due_at IS NOT NULL;
@@ -101,13 +101,14 @@ CREATE TABLE key_hints (
     lane text COLLATE "C" NOT NULL,
     tenant text COLLATE "C" NOT NULL,
     id bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
     key text COLLATE "C" NOT NULL,
     PRIMARY KEY (lane, tenant, id)
 );
 
 CREATE TABLE lanes (
     lane text COLLATE "C" PRIMARY KEY,
-    last_tenant text COLLATE "C" NOT NULL DEFAULT '',
+    next_tenant text COLLATE "C" NOT NULL DEFAULT '',
     paused boolean NOT NULL DEFAULT false,
     concurrency integer,
     rate float8,
