@@ -20,7 +20,7 @@ demo: .venv/.base
 	$(BIN)/celery-inbox demo $(ARGS)
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	.venv/bench/bin/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -29,6 +29,12 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet -c constraints.txt -e .
 	touch $@
 
-.venv/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[$*]'
+# Apart, because PgQueuer and BullMQ need different versions of one library.
+.venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
+	$(PYTHON) -m venv .venv/bench
+	.venv/bench/bin/pip install --quiet -c constraints.txt -e '.[bench]'
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@

@@ -1,0 +1,1 @@
+"""Ways in: webhooks and brokers, each acknowledged only once its message is stored."""
