@@ -69,9 +69,11 @@ def test_a_bad_item_is_named_in_json(cli):
         (B.encode("latin-1"), "line 1: it isn't UTF-8"),
         (json.dumps(json.loads(A), indent=2), "one JSON object on each line"),
         (f"[{A}, {B}", "the array can't be read"),
+        (line("a", "NaN"), "at 'NaN}'"),
+        (f"\n[{A},\n{B},]", "at line 3: JSON is malformed: trailing comma"),
         ("[" * 100_000, "the array can't be read"),
     ],
-    ids=["utf-16", "utf-16 with no mark", "latin-1", "indented", "cut short", "deep"],
+    ids=["utf-16", "utf-16 with no mark", "latin-1", "indented", "cut", "nan", "comma", "deep"],
 )
 def test_an_unreadable_file_is_refused_with_the_cause(cli, records, content, cause):
     assert cause in cli("accept", "-", input=content, code=1).stderr

@@ -5,7 +5,9 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
+import click
 import pytest
 
 from inbox_core import Inbox
@@ -107,10 +109,8 @@ def test_a_terminal_gets_a_progress_bar_and_a_closed_pipe_no_complaint(inbox, ur
     )
     (screen, terminal), (reader, pipe) = pty.openpty(), os.pipe()
     os.close(reader)
-    command = [
-        sys.executable,
-        *["-m", "celery", "-A", "shop", "inbox", "discard", "--status", "pending", "--yes"],
-    ]
+    words = ["inbox", "discard", "--status=pending", "--yes"]
+    command = [sys.executable, "-m", "celery", "-A", "shop", *words]
     environment = os.environ | {"TERM": "xterm"}
 
     ended = subprocess.run(command, cwd=tmp_path, env=environment, stdout=pipe, stderr=terminal)
@@ -123,3 +123,13 @@ def test_a_terminal_gets_a_progress_bar_and_a_closed_pipe_no_complaint(inbox, ur
     assert ended.returncode == 141
     assert b"100%" in shown
     assert b"Error" not in shown
+
+
+def test_flower_is_loaded_only_when_it_is_called(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "inbox_tasks.flower.command", None)
+
+    assert "flower" in cli("--help").stdout
+
+    flower = click.command()(click.pass_obj(lambda obj: click.echo(obj.app.main)))
+    monkeypatch.setitem(sys.modules, "inbox_tasks.flower.command", SimpleNamespace(flower=flower))
+    assert cli("flower").stdout == "shop\n"

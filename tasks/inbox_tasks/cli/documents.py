@@ -1,6 +1,7 @@
 """Reads the messages in a file of JSON Lines, or in a JSON array."""
 
 import itertools
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
@@ -35,7 +36,7 @@ def read_items(file: BinaryIO) -> Iterator[Item]:
             return
         document = line.removeprefix(BOM_UTF8).strip()
         if is_first and document.startswith(b"["):
-            yield from _array(line.removeprefix(BOM_UTF8) + file.read(MAX_ARRAY))
+            yield from _array(line.removeprefix(BOM_UTF8) + file.read(MAX_ARRAY), number)
         elif len(line) > MAX_LINE and not line.endswith(b"\n"):
             while (rest := file.readline(_MIB)) and not rest.endswith(b"\n"):
                 pass
@@ -46,13 +47,15 @@ def read_items(file: BinaryIO) -> Iterator[Item]:
         is_first = is_first and not document
 
 
-def _array(text: bytes) -> Iterator[Item]:
+def _array(text: bytes, first_line: int) -> Iterator[Item]:
     if len(text) > MAX_ARRAY:
         raise InvalidMessage(f"the array is larger than {MAX_ARRAY // _MIB} MiB: use JSON Lines")
     try:
         documents = msgspec.json.decode(text, type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidMessage(f"the array can't be read ({error}): {FORM}") from None
+        offset, excerpt = _fault(error, text)
+        line = first_line + text.count(b"\n", 0, offset)
+        raise InvalidMessage(f"the array can't be read at line {line}: {error}{excerpt}") from None
     for number, document in enumerate(documents, start=1):
         yield Item("item", number, len(document), _message(bytes(document)))
 
@@ -64,4 +67,12 @@ def _message(document: bytes) -> Message | InvalidMessage:
     except UnicodeDecodeError as error:
         return InvalidMessage(f"it isn't UTF-8 at byte {error.start}: save the file as UTF-8")
     except InvalidMessage as error:
-        return error.with_traceback(None)
+        return InvalidMessage(f"{error}{_fault(error, document)[1]}")
+
+
+def _fault(error: Exception, text: bytes) -> tuple[int, str]:
+    """Where the parser stopped, and what is there: "invalid character" doesn't say NaN."""
+    if not (match := re.search(r"\(byte (\d+)\)$", str(error))):
+        return len(text), ""
+    offset = int(match[1])
+    return offset, f", at {text[offset : offset + 12].decode(errors='replace')!r}"

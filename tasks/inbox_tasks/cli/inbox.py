@@ -1,6 +1,7 @@
 """The subcommands of `celery -A app inbox`."""
 
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -18,17 +19,12 @@ from inbox_tasks.cli.scope import installation
 from inbox_tasks.cli.status import status
 
 
-class _Commands(click.Group):
-    """Flower and Tornado are slow to import, so `flower` loads only when it is called."""
+class _Flower(click.Command):
+    """Flower and Tornado are slow to import, so the real command loads only when it is called."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.commands, "flower"]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name != "flower":
-            return super().get_command(ctx, cmd_name)
-        flower: click.Command = import_module("inbox_tasks.flower.command").flower
-        return flower
+    def make_context(self, *args: Any, **options: Any) -> click.Context:
+        real: click.Command = import_module("inbox_tasks.flower.command").flower
+        return real.make_context(*args, **options)
 
 
 @click.command(cls=Command)
@@ -50,9 +46,10 @@ def migrate(sql: bool, json: bool) -> None:
         answer(json, {"schemas": names, "version": VERSION}, line)
 
 
-commands = _Commands(
+commands = click.Group(
     commands=[
         *(status, list_, show, requeue, discard, replay, purge, pause, resume),
         *(accept, quarantine, doctor, migrate),
+        _Flower("flower", help="Run Flower, with the inbox's pages."),
     ]
 )

@@ -8,7 +8,7 @@ import click
 
 from inbox_core import Status
 from inbox_core.admin.reader import LAST_ID, MAX_PAGE
-from inbox_core.options import LONGEST
+from inbox_core.options import LARGEST_COUNT, LONGEST
 from inbox_tasks.cli.text import UNITS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -47,7 +47,9 @@ def status(*choices: Status, help: str | None = None) -> Decorator:
 json = click.option("--json", is_flag=True, help="Print JSON.")
 id = click.argument("id", type=number)
 revision = click.option(
-    "--revision", type=click.IntRange(0, LAST_ID), help="Refuse if it has changed since `show`."
+    "--revision",
+    type=click.IntRange(0, LARGEST_COUNT),
+    help="Refuse if it has changed since `show`.",
 )
 audit = together(
     click.option("--reason", default="", help="Why, for the audit trail."),
