@@ -1,10 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo bench format
+.PHONY: test browser lint demo bench format
 
-test: lint
+test: lint browser
 	$(BIN)/pytest -n 3 $(ARGS)
+
+# The dashboard's tests drive the Chromium on PATH.
+browser:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || { \
+	    [ "$$(id -u)" = 0 ] && sudo= || sudo=sudo; \
+	    command -v apt-get >/dev/null && $$sudo apt-get update -qq && \
+	    $$sudo env DEBIAN_FRONTEND=noninteractive \
+	        apt-get install -qq --no-install-recommends chromium; \
+	} || { echo "The tests need Chromium: install it, and put chromium on PATH." >&2; exit 1; }
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

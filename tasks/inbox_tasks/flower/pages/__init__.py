@@ -1,0 +1,1 @@
+"""The request handlers, which the inbox and the outbox share."""
