@@ -68,6 +68,7 @@ def test_a_bad_filter_or_id_is_explained(site):
         ("/inbox/messages/abc", 400, "must be a whole number"),
         ("/outbox/messages/12345", 404, "no record 12345"),
         (f"/inbox/quarantine/{'9' * 19}", 404, "Not found"),
+        ("/inbox/dead/discard?tenant=acme", 400, "consumer and error_class only"),
         ("/inbox?span=year", 400, "Span must be one of"),
     ]:
         answer = site.get(path)

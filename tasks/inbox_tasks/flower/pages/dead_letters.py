@@ -1,6 +1,6 @@
 """Dead letters by error, and changing a group of them."""
 
-from inbox_tasks.flower.pages.page import Page
+from inbox_tasks.flower.pages.page import Page, Refusal
 
 _MOST_GROUPS = 100
 _EFFECTS = {
@@ -40,4 +40,7 @@ class ChangeAll(Page):
         self.done(f"{past} {self.box.counted(count)}.", self.link("dead"))
 
     def _group(self) -> dict[str, str | None]:
-        return {name: self.given(name) for name in (self.box.lane, "error_class")}
+        names = (self.box.lane, "error_class")
+        if self.request.query_arguments.keys() - names:  # To ignore one would widen the change.
+            raise Refusal(400, f"a group is chosen by {' and '.join(names)} only")
+        return {name: self.given(name) for name in names}
