@@ -9,6 +9,7 @@ import subprocess
 import sys
 from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -56,9 +57,10 @@ def test_the_demo_bills_once_on_its_own_servers_and_leaves_nothing(tmp_path, mis
         assert tally == {"effects": 199, "shipped": 199, "repeated": 0, "lost": 0, "dead": 1}
 
         shown = dict(re.findall(r"(?m)^(Flower|Database|Logs) +(.+)$", output))
-        flower = HTTPConnection(shown["Flower"].removeprefix("http://"), timeout=30)
-        flower.request("GET", "/")
-        assert b"Flower" in flower.getresponse().read()
+        dashboard = urlsplit(shown["Flower"])
+        flower = HTTPConnection(dashboard.netloc, timeout=30)
+        flower.request("GET", f"{dashboard.path}/dead")
+        assert b"NoResultFound" in flower.getresponse().read()
         flower.close()
 
         another_order = shlex.split(re.search(r"env -i .*", output)[0])

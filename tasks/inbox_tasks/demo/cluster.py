@@ -47,7 +47,7 @@ class Cluster:
         self._start("beat", "beat", "--loglevel=INFO")
 
     def start_flower(self) -> None:
-        self._start("flower", "flower", "--address=127.0.0.1", f"--port={self._flower_port}")
+        self._start("flower", "inbox", "flower", f"--port={self._flower_port}")
 
     def flower_is_up(self) -> bool:
         return self.flower_url in self._processes["flower"].output()

@@ -97,7 +97,7 @@ def _keep_running(cluster: Cluster, next_id: int) -> None:
     # Without `env -i`, a variable in the reader's shell could send it to their own broker.
     call = ["env", "-i", sys.executable, "-m", "celery", "-b", cluster.valkey.url, "call"]
     click.echo(
-        f"\nFlower    {cluster.flower_url}"
+        f"\nFlower    {cluster.flower_url}/inbox"
         f"\nDatabase  {cluster.postgres.url}"
         f"\nLogs      {cluster.folder}"
         "\n\nSend another order, as often as you like, and look in the table `invoices`:"
