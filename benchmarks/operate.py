@@ -2,7 +2,9 @@
 
 import resource
 import statistics
+import sys
 import time
+from functools import partial
 from urllib.request import urlopen
 
 from benchmarks import shop, workload
@@ -11,7 +13,21 @@ from benchmarks.workload import orders, sql
 from inbox_tasks.demo.servers import free_port, wait_until
 
 RECEIPTS, DEAD = 2_000_000, 100_000
-PAGES = []
+PAGES = [
+    "inbox?span=3h",
+    "inbox/messages",
+    *(f"inbox/messages?status={it}" for it in ("dead", "completed", "queued", "discarded")),
+    "inbox/messages?message_id=old_7",
+    "inbox/messages?tenant=tenant+7",
+    "inbox/messages?status=dead&error_class=Error3",
+    "inbox/messages/7",
+    "inbox/dead",
+    "inbox/dead/requeue?consumer=default&error_class=Error3",
+    "inbox/quarantine",
+    "outbox",
+    "outbox/messages",
+    "outbox/messages?status=completed",
+]
 
 # As accept and the workers would have left them. The dead letters are the oldest of all.
 FILL = f"""
@@ -60,7 +76,9 @@ def measure():
     with workload.python("-m", "celery", "-A", shop.__name__, "inbox", "flower", f"--port={port}"):
         wait_until(is_up, "Flower")
         yield "scrape, ms", milliseconds(lambda: get("metrics"))
-        yield "slowest page, ms", max(milliseconds(lambda it=it: get(it)) for it in PAGES)
+        times = {page: milliseconds(partial(get, page)) for page in PAGES}
+        print({page: round(it) for page, it in times.items()}, file=sys.stderr)
+        yield "slowest page, ms", max(times.values())
 
     with workload.beat(shop.__name__), workload.worker(shop.__name__):
         accept_all(orders(20_000))
