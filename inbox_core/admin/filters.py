@@ -62,6 +62,8 @@ def select(box: Box, tenant: str | None, filters: Mapping[str, Any]) -> Selectio
         )
     if status is not None:
         terms.append((f"state.status = '{status}' AND %s", True))  # A literal, for partial indexes.
+    if status == Status.QUEUED and state == "work":
+        terms.append(("{schema}.is_place(state.due_at) = %s", False))
     if leader == "state":
         terms.append(("starts_with(state.lane, %s)", box.prefix))
     for name, value in given.items():

@@ -1,6 +1,7 @@
 """The inbox's records and its quarantine."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import sqlalchemy as sa
 
@@ -20,27 +21,41 @@ from inbox_core.receipt import Receipt
 _IN_SCOPE = "tenant IS NOT DISTINCT FROM coalesce(%s, tenant)"
 _QUARANTINED = Statement(f"""
     SELECT id, at, origin, nullif(tenant, ''), code, error, length(body),
-           CASE WHEN %s THEN body END
-    FROM {{schema}}.quarantine WHERE id <= %s AND {_IN_SCOPE} ORDER BY id DESC LIMIT %s
+           CASE WHEN whole THEN body END, (SELECT key FROM {{schema}}.work WHERE work.id = place),
+           CASE WHEN whole THEN envelope END
+    FROM {{schema}}.quarantine, (VALUES (%s::boolean)) AS options (whole)
+    WHERE id <= %s AND {_IN_SCOPE} ORDER BY id DESC LIMIT %s
 """)
 _COUNT = Statement(f"SELECT count(*) FROM {{schema}}.quarantine WHERE {_IN_SCOPE}")
 _RELEASE = Statement(f"""
     WITH gone AS (
-        DELETE FROM {{schema}}.quarantine WHERE id = %s AND {_IN_SCOPE} RETURNING id, body
+        DELETE FROM {{schema}}.quarantine WHERE id = %s AND {_IN_SCOPE} RETURNING *
     ), noted AS (
         INSERT INTO {{schema}}.changes (subject, action, actor, reason)
         SELECT '{CONSUMERS}quarantined ' || id, %s, %s, %s FROM gone
     )
-    SELECT body FROM gone
+    SELECT origin, body, envelope, place FROM gone
 """)
+_FREE_PLACE = Statement("SELECT {schema}.free_place(%s, %s)")
+
+
+class Released(NamedTuple):
+    origin: str
+    body: bytes
+    envelope: str | None
+    place: int | None
 
 
 class Intake(Protocol):
     """What the admin needs of the inbox above it."""
 
+    mappings: dict[str, Callable[[bytes, str], Any]]
+
     def has_room(self, consumer: str) -> bool: ...
 
-    def resubmit(self, tx: sa.Connection, message: Any, tenant: str | None) -> Receipt: ...
+    def resubmit(
+        self, tx: sa.Connection, released: Released, message: Any, tenant: str | None
+    ) -> Receipt: ...
 
 
 class InboxView(View[MessageRecord]):
@@ -97,19 +112,27 @@ class InboxView(View[MessageRecord]):
     ) -> Receipt:
         """Accept a quarantined body, or in its place a corrected Message or document in bytes.
 
-        If that is refused too, the error is raised and the body stays.
+        It takes the turn that the body had in its key. If it is refused too, the error is raised
+        and the body stays.
         """
         with self._db.begin() as tx:
-            body = self._release(self._db.join(tx), id, "resubmit", By.of(actor, reason))
-            return self._intake.resubmit(tx, body if message is None else message, self._tenant)
+            executor = self._db.join(tx)
+            released = self._release(executor, id, "resubmit", By.of(actor, reason))
+            receipt = self._intake.resubmit(tx, released, message, self._tenant)
+            taker = None if receipt.duplicate else receipt.id
+            [(moved_to,)] = executor.run(_FREE_PLACE, released.place, taker)
+            return Receipt(moved_to or receipt.id, receipt.duplicate, receipt.status)
 
     def drop(self, id: int, *, actor: str | None = None, reason: str = "") -> None:
-        """Delete a quarantined body for good."""
-        self._release(self._db, id, "drop", By.of(actor, reason))
+        """Delete a quarantined body for good. Its key moves on."""
+        with self._db.begin() as tx:
+            executor = self._db.join(tx)
+            released = self._release(executor, id, "drop", By.of(actor, reason))
+            executor.run(_FREE_PLACE, released.place, None)
 
-    def _release(self, executor: Executor, id: int, action: str, by: By) -> bytes:
-        for (body,) in executor.run(_RELEASE, checked_id(id), self._tenant, action, *by):
-            return bytes(body)
+    def _release(self, executor: Executor, id: int, action: str, by: By) -> Released:
+        for row in executor.run(_RELEASE, checked_id(id), self._tenant, action, *by):
+            return Released(*row)
         raise NotFound(f"this view has nothing in the quarantine as {id}")
 
 
@@ -119,6 +142,10 @@ class InboxAdmin(Admin[InboxView]):
     def __init__(self, db: Database, intake: Intake) -> None:
         super().__init__(db)
         self._intake = intake
+
+    def resubmit_with(self, origin: str, mapping: Callable[[bytes, str], Any]) -> None:
+        """Say how a body and an envelope that were quarantined from `origin` become a Message."""
+        self._intake.mappings[origin] = mapping
 
     def _view(self, tenant: str | None) -> InboxView:
         return InboxView(self._db, tenant, self._intake)

@@ -83,7 +83,10 @@ class DeliveryRecord(Record):
 
 @dataclass(frozen=True)
 class Quarantined:
-    """A body that was refused, exactly as it arrived. In a list, only its `size` is known."""
+    """A body that was refused, exactly as it arrived. In a list, only its `size` is known.
+
+    `key` is the key that waits for it. `envelope` is JSON: what a broker gave beside the body.
+    """
 
     id: int
     at: datetime
@@ -93,6 +96,8 @@ class Quarantined:
     error: str = field(repr=False)
     size: int
     body: bytes | None = field(repr=False)
+    key: str | None = None
+    envelope: str | None = field(repr=False, default=None)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class LaneStats:
     """One consumer or destination. `oldest_due` is in seconds.
 
     Across all tenants, `completed` and `discarded` count all there have ever been, and there are
-    totals of `failed_attempts` and of `deaths`. A key is blocked when its head is dead.
+    totals of `failed_attempts` and of `deaths`. A key is blocked when its head is dead, or one of
+    its messages is in the quarantine.
     """
 
     name: str = ""

@@ -47,8 +47,10 @@ CREATE TABLE quarantine (
     tenant text COLLATE "C",      -- NULL if the body is too broken to tell
     code text NOT NULL,
     error text NOT NULL,
-    digest bytea NOT NULL UNIQUE, -- of origin and body, so that a redelivery adds nothing
-    body bytea NOT NULL
+    digest bytea NOT NULL UNIQUE, -- the same for every copy, so that a redelivery adds nothing
+    body bytea NOT NULL,
+    envelope text,                -- a JSON object: the headers and all else that a broker gave
+    place bigint                  -- the row of work that keeps its turn in its key
 );
 
 --------------------------------------------------------------------------------------- the outbox
@@ -98,7 +100,7 @@ CREATE TYPE new_work AS (id bigint, lane text, tenant text, key text, size integ
 CREATE TABLE work (
     id bigint PRIMARY KEY,
     ready_at timestamptz NOT NULL DEFAULT clock_timestamp(), -- when it last became due
-    due_at timestamptz,                       -- NULL once it is due
+    due_at timestamptz,                       -- NULL once it is due; infinity for a place
     waiting_since timestamptz,                -- the start of a wait that costs no attempts
     status status NOT NULL,
     attempts integer NOT NULL DEFAULT 0,

@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
+from inbox_core.admin.inbox import Released
 from inbox_core.db.database import Database
-from inbox_core.errors import InvalidMessage
+from inbox_core.errors import InboxError, InvalidMessage
+from inbox_core.inbox.accept import Acceptance
 from inbox_core.inbox.backlog import Backlog
+from inbox_core.inbox.entry import entry_for
 from inbox_core.inbox.message import Message
 from inbox_core.inbox.wire import from_document
 from inbox_core.receipt import Receipt
@@ -17,14 +20,40 @@ class AdminIntake:
         self, db: Database, backlog: Backlog, accept: Callable[[Message, sa.Connection], Receipt]
     ) -> None:
         self._db, self._backlog, self._accept = db, backlog, accept
+        self.mappings: dict[str, Callable[[bytes, str], Message]] = {}
 
     def has_room(self, consumer: str) -> bool:
         is_limited = self._backlog.last_id(consumer) is not None
         return not is_limited or self._backlog.recount(self._db, consumer) > 0
 
-    def resubmit(self, tx: sa.Connection, message: Message | bytes, tenant: str | None) -> Receipt:
-        if isinstance(message, bytes):
+    def resubmit(
+        self,
+        tx: sa.Connection,
+        released: Released,
+        message: Message | bytes | None,
+        tenant: str | None,
+    ) -> Receipt:
+        if message is None:
+            message = self._mapped(released)
+        elif isinstance(message, bytes):
             message = from_document(message)
         if tenant not in (None, getattr(message, "tenant", None) or ""):
             raise InvalidMessage("the message is for another tenant than this view's")
-        return self._accept(message, tx)
+        if released.place is None:
+            return self._accept(message, tx)
+        # No limit applies: the backlog may be full of the very messages that wait for this one.
+        unlimited = Acceptance(Backlog(None), commits=False)
+        [result] = unlimited.store(self._db.join(tx), [entry_for(message)])
+        if isinstance(result, InboxError):
+            raise result
+        return result
+
+    def _mapped(self, released: Released) -> Message:
+        if released.envelope is None:
+            return from_document(released.body)
+        if released.origin not in self.mappings:
+            raise InvalidMessage(
+                f"this app has no source named {released.origin!r} to read the body: pass it to"
+                " install(), or give a corrected message"
+            )
+        return self.mappings[released.origin](released.body, released.envelope)

@@ -1,9 +1,10 @@
 """Accepts documents that have no caller to tell, and keeps the refused ones whole."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from inbox_core.content.names import checked
+from inbox_core.content.names import as_text, checked
+from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.errors import BatchError, InboxError, InvalidMessage
 from inbox_core.inbox.message import Message
@@ -13,13 +14,19 @@ from inbox_core.lifecycle.failure import Failure
 if TYPE_CHECKING:
     from inbox_core.inbox.inbox import Inbox
 
-_QUARANTINE = Statement("""
-    INSERT INTO {schema}.quarantine (origin, tenant, code, error, digest, body)
-    SELECT origin, %s, %s, %s, sha256(convert_to(origin, 'UTF8') || sha256(body)), body
-    FROM (VALUES (%s::text, %s::bytea)) AS refused (origin, body)
-    ON CONFLICT (digest) DO NOTHING
-    RETURNING id
-""")
+_QUARANTINE = Statement("SELECT {schema}.set_aside(%s, %s, %s, %s, %s, %s, %s, %s, %s)")
+
+
+class Refused(NamedTuple):
+    """Those with the same origin, body and `mark` are copies. A `key` waits for the operator."""
+
+    origin: str
+    body: bytes
+    tenant: str | None = None
+    envelope: str | None = None
+    mark: bytes = b""
+    lane: str | None = None
+    key: str | None = None
 
 
 def accept_or_quarantine(
@@ -31,28 +38,28 @@ def accept_or_quarantine(
         try:
             readable.append((body, read(body)))
         except InvalidMessage as error:
-            _quarantine(inbox, origin, body, None, error)
+            quarantine(inbox.db, Refused(origin, body), error)
     try:
         inbox.accept_many(message for _, message in readable)
     except BatchError as batch:
         for at, refusal in batch.errors.items():
             if not refusal.retryable:
                 body, message = readable[at]
-                _quarantine(inbox, origin, body, _tenant_of(message), refusal)
+                quarantine(inbox.db, Refused(origin, body, tenant_of(message.tenant)), refusal)
         if batch.retryable:
             raise
 
 
-def _tenant_of(message: Message) -> str | None:
+def tenant_of(tenant: object) -> str | None:
+    """As the quarantine keeps it: "" for none, and None if it is too broken to tell."""
     try:
-        return "" if message.tenant is None else checked("tenant", message.tenant)
+        return "" if tenant is None else checked("tenant", as_text(tenant))
     except InvalidMessage:
         return None
 
 
-def _quarantine(
-    inbox: "Inbox", origin: str, body: bytes, tenant: str | None, error: InboxError
-) -> None:
-    reason = Failure.of(error).error
-    for (id,) in inbox.db.run(_QUARANTINE, tenant, error.code, reason, origin, body):
+def quarantine(db: Database, refused: Refused, error: InboxError) -> None:
+    [(id,)] = db.run(_QUARANTINE, *refused, error.code, Failure.of(error).error)
+    if id is not None:
+        origin = refused.origin
         logger.error("a message from %s is in the quarantine as %d: %s", origin, id, error.code)

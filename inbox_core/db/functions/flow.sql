@@ -74,7 +74,7 @@ LANGUAGE plpgsql PINNED AS $$
 BEGIN
     latest_id := nextval('work_ids');
     SELECT count(*) INTO size FROM (
-        SELECT FROM work WHERE lane = _lane AND status = 'queued'
+        SELECT FROM work WHERE lane = _lane AND status = 'queued' AND NOT is_place(due_at)
         UNION ALL
         SELECT FROM work
         WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone

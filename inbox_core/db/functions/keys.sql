@@ -3,6 +3,12 @@
 -- Whoever adds to a key or frees one leaves a hint and takes no lock. Deciding at insert would
 -- strand work that arrives as the head finishes; locking would stall workers behind producers.
 
+-- A place keeps a quarantined message's turn. It stays queued, so what is behind it does too.
+CREATE OR REPLACE FUNCTION is_place(_due_at timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT _due_at IS NOT DISTINCT FROM 'infinity'
+$$;
+
 -- A row has let go of its key. Within a run only the last need say so: the lock makes whoever
 -- hands the next one back wait for this transaction, so that its hint comes afterwards.
 CREATE OR REPLACE FUNCTION hint(_lane text, _tenant text, _key text) RETURNS boolean
@@ -60,7 +66,7 @@ BEGIN
             SELECT true FROM work
             WHERE lane = _lane AND tenant = hint.tenant AND key = hint.key AND holds_key LIMIT 1
         ) IS NULL
-    ));
+    )) AND NOT is_place(due_at);
 END $$;
 
 -- Extend each keyed row of `_ids` into a run of its key's backlog, up to `_limit` rows in all.

@@ -23,7 +23,8 @@ END $$;
 CREATE OR REPLACE FUNCTION census(_prefix text, _tenant text)
 RETURNS TABLE (lane text, status text, count bigint, oldest_due float8, blocked_keys bigint)
 LANGUAGE sql SET search_path FROM CURRENT SET jit = off AS $$
-    SELECT lane, status::text, count(*), greatest(extract(epoch FROM now() - CASE
+    SELECT lane, status::text, count(*) FILTER (WHERE NOT is_place(due_at)),
+           greatest(extract(epoch FROM now() - CASE
                -- Only a claim finds a key's head, so with no worker it is the hints that age.
                WHEN status = 'queued' THEN (
                    SELECT min(at) FROM key_hints AS hint
@@ -31,7 +32,8 @@ LANGUAGE sql SET search_path FROM CURRENT SET jit = off AS $$
                )
                WHEN status IN ('pending', 'retryable') THEN min(coalesce(due_at, ready_at))
            END), 0)::float8,
-           count(*) FILTER (WHERE status = 'dead' AND holds_key)
+           CASE WHEN status = 'queued' THEN quarantined_keys(lane, _tenant)
+                ELSE count(*) FILTER (WHERE status = 'dead' AND holds_key) END
     FROM work
     WHERE starts_with(lane, _prefix) AND (_tenant IS NULL OR tenant = _tenant)
     GROUP BY lane, work.status

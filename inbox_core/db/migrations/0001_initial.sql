@@ -30,7 +30,9 @@ CREATE TABLE quarantine (
     code text NOT NULL,
     error text NOT NULL,
     digest bytea NOT NULL UNIQUE,
-    body bytea NOT NULL
+    body bytea NOT NULL,
+    envelope text,
+    place bigint
 );
 
 CREATE TABLE events (

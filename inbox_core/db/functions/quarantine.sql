@@ -1,0 +1,70 @@
+-- The quarantine, and the places that keep its messages' turns in their keys.
+
+-- Returns the new row's id, or NULL for a copy of one that is there.
+CREATE OR REPLACE FUNCTION set_aside(
+    _origin text, _body bytea, _tenant text, _envelope text, _mark bytea, _lane text, _key text,
+    _code text, _error text
+) RETURNS bigint
+LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _row quarantine;
+BEGIN
+    INSERT INTO quarantine (origin, tenant, code, error, digest, body, envelope, place)
+    VALUES (
+        _origin, _tenant, _code, _error,
+        sha256(convert_to(_origin, 'UTF8') || sha256(_body) || _mark), _body, _envelope,
+        CASE WHEN _key IS NOT NULL AND _tenant IS NOT NULL THEN nextval('work_ids') END
+    )
+    ON CONFLICT (digest) DO NOTHING
+    RETURNING * INTO _row;
+    IF _row.place IS NOT NULL THEN
+        INSERT INTO work (id, lane, tenant, key, size, status, due_at)
+        VALUES (_row.place, _lane, _tenant, _key, 0, 'queued', 'infinity');
+    END IF;
+    RETURN _row.id;
+END $$;
+
+-- Let a place's key move on. `_taker`, a message that this transaction has just accepted, takes the
+-- place if it has the same key, and then its new id is returned.
+CREATE OR REPLACE FUNCTION free_place(_place bigint, _taker bigint) RETURNS bigint
+LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _held work;
+    _new work;
+BEGIN
+    SELECT * INTO _held FROM work WHERE id = _place FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    DELETE FROM work
+    WHERE id = _taker AND (lane, tenant, key) = (_held.lane, _held.tenant, _held.key)
+    RETURNING * INTO _new;
+    IF FOUND THEN
+        -- An update, because a claim that waits for this row would pass over a deleted one.
+        UPDATE work SET size = _new.size, due_at = _new.due_at, ready_at = _new.ready_at
+        WHERE id = _place;
+        UPDATE receipts SET id = _place WHERE id = _taker;
+    ELSE
+        DELETE FROM work WHERE id = _place;
+    END IF;
+    INSERT INTO key_hints (lane, tenant, key) VALUES (_held.lane, _held.tenant, _held.key);
+    PERFORM wake();
+    RETURN CASE WHEN _new.id IS NOT NULL THEN _place END;
+END $$;
+
+-- How many keys wait for the quarantine, less those that a dead letter blocks already.
+CREATE OR REPLACE FUNCTION quarantined_keys(_lane text, _tenant text) RETURNS bigint
+LANGUAGE plpgsql STABLE PINNED AS $$
+BEGIN
+    RETURN (
+        SELECT count(DISTINCT (tenant, key)) FROM work AS held
+        WHERE id = ANY (ARRAY(SELECT place FROM quarantine WHERE place IS NOT NULL))
+          AND lane || '' = _lane  -- By id, and never through the lane's whole queue.
+          AND tenant = coalesce(_tenant, tenant) AND (
+              SELECT true FROM work
+              WHERE lane = _lane AND tenant = held.tenant AND key = held.key AND holds_key
+                AND status = 'dead'
+              LIMIT 1
+          ) IS NULL
+    );
+END $$;
