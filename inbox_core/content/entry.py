@@ -8,6 +8,7 @@ import msgspec
 import inbox_core.tracing as tracing
 from inbox_core.content.names import MAX_ID_BYTES, checked, headers_document
 from inbox_core.content.payload import encode_payload
+from inbox_core.content.volatile import Paths
 from inbox_core.errors import InvalidMessage
 from inbox_core.options import count, seconds
 
@@ -33,7 +34,7 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True):
         return len(self.payload) + len(self.headers or "")
 
 
-def fill(content: Content, source: Any) -> None:
+def fill(content: Content, source: Any, volatile: Paths = ()) -> None:
     """From a Message or an Event. Raises `InvalidMessage`, naming the field and the cause."""
     content.tenant = "" if source.tenant is None else checked("tenant", source.tenant)
     content.type = checked("type", source.type)
@@ -46,7 +47,7 @@ def fill(content: Content, source: Any) -> None:
         content.headers = headers_document(source.headers)
     if tracing.current.is_on and "traceparent" not in source.headers:
         content.headers = headers_document({**source.headers, **tracing.current.headers()})
-    payload = encode_payload(source.payload)
+    payload = encode_payload(source.payload, volatile)
     content.fingerprint = payload.fingerprint(content.type, content.version).hex()
     content.payload = payload.document.decode()
 

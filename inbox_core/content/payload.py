@@ -16,6 +16,7 @@ from inbox_core.content.values import (
     TOO_LARGE,
     PlainJson,
 )
+from inbox_core.content.volatile import Paths, leave_out
 from inbox_core.errors import InvalidMessage
 
 # Fingerprints are stored data. Any change to the canonical form needs a new version byte.
@@ -37,17 +38,17 @@ class Payload(NamedTuple):
         return _FINGERPRINT_V1 + digest.digest()
 
 
-def encode_payload(payload: object) -> Payload:
+def encode_payload(payload: object, volatile: Paths = ()) -> Payload:
     """Check a JSON value, a pydantic model or a JSON document in `bytes`, and write it out."""
     try:
         if isinstance(payload, bytes | bytearray | memoryview):
             document = _within_limit(bytes(payload)).removeprefix(b"\xef\xbb\xbf")
-            return Payload(document, _canonical(document))
+            return Payload(document, _canonical(document, volatile))
         plain = PlainJson(payload)
         document = _within_limit(_encode(plain.value))
-        if plain.has_only_short_integers:
+        if plain.has_only_short_integers and not volatile:
             return Payload(document, _encode_sorted(plain.value))
-        return Payload(document, _canonical(document))
+        return Payload(document, _canonical(document, volatile))
     except UnicodeEncodeError:
         raise InvalidMessage("payload contains an unpaired surrogate") from None
     except UnicodeDecodeError as error:
@@ -64,10 +65,13 @@ def _within_limit(document: bytes) -> bytes:
     return document
 
 
-def _canonical(document: bytes) -> bytes:
+def _canonical(document: bytes, volatile: Paths) -> bytes:
     value = _decode_canonical(document.decode())
     if document.count(b"[") + document.count(b"{") > MAX_DEPTH:
         PlainJson(value)
+    if volatile:
+        _encode(value)  # What is left out is still stored, so it must be valid too.
+        leave_out(value, volatile)
     return _encode_sorted(value)
 
 

@@ -2,6 +2,7 @@
 
 from inbox_core.content.entry import Content, fill
 from inbox_core.content.names import MAX_ID_BYTES, checked
+from inbox_core.content.volatile import field_paths
 from inbox_core.errors import InvalidMessage
 from inbox_core.inbox.message import Message
 
@@ -22,7 +23,7 @@ def entry_for(message: Message) -> Entry:
         checked("source", message.source),
         checked("consumer", message.consumer),
     )
-    fill(entry, message)
+    fill(entry, message, field_paths(message.volatile))
     return entry
 
 

@@ -1,6 +1,6 @@
 """A message: something that happened elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ class Message:
     """Something that happened elsewhere. It is checked when it is accepted.
 
     Its identity is (tenant, source, consumer, id), and its content is (type, version, payload).
+    `volatile` names the payload's fields that may differ between copies.
     """
 
     id: str
@@ -27,6 +28,7 @@ class Message:
     key: str | None
     delay: Duration | None
     headers: Mapping[str, str] = field(repr=False)
+    volatile: Sequence[str]
 
     def __init__(
         self,
@@ -41,6 +43,7 @@ class Message:
         key: Identifier | None = None,
         delay: Duration | None = None,
         headers: Mapping[str, str] | None = None,
+        volatile: Sequence[str] = (),
     ) -> None:
         vars(self).update(
             id=as_text(id),
@@ -53,4 +56,5 @@ class Message:
             key=key if key is None else as_text(key),
             delay=delay,
             headers={} if headers is None else headers,
+            volatile=volatile,
         )

@@ -19,6 +19,7 @@ class _Document(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     key: str | int | None = None
     delay: float | None = None
     headers: dict[str, str] | None = None
+    volatile: tuple[str, ...] = ()
 
 
 _decode = msgspec.json.Decoder(_Document).decode
@@ -38,6 +39,7 @@ def to_document(message: Message) -> str:
         key=entry.key,
         delay=entry.delay,
         headers=(entry.headers and msgspec.json.decode(entry.headers)) or None,
+        volatile=tuple(message.volatile),
     )
     return msgspec.json.encode(document).decode()
 
