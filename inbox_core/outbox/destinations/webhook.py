@@ -1,8 +1,5 @@
 """An HTTP endpoint as a destination, signed as Standard Webhooks specifies."""
 
-import base64
-import binascii
-import hmac
 import os
 import re
 import ssl
@@ -18,6 +15,7 @@ from urllib3 import exceptions
 
 from inbox_core.errors import InboxError, InvalidSetting, PermanentError, RetryLater, Unavailable
 from inbox_core.options import Duration, seconds
+from inbox_core.outbox.destinations.signing import signature, signing_key
 from inbox_core.outbox.event import Event
 
 _GENERATED_ID = re.compile("evt_[0-9a-f]{32}")
@@ -54,7 +52,7 @@ class Webhook:
                 "a webhook's URL must be http or https; put credentials in headers="
             )
         secrets = [self.secret] if isinstance(self.secret, str) else self.secret or [""]
-        self._keys = [_key(secret) for secret in secrets]
+        self._keys = [signing_key(secret) for secret in secrets]
         self._timeout = seconds("timeout", self.timeout, least=0.01)
         self._pools: dict[int, urllib3.PoolManager] = {}
         # The path and the query often hold a token.
@@ -99,13 +97,13 @@ class Webhook:
 
     def _signed(self, id: str, body: bytes) -> dict[str, str]:
         timestamp = str(int(time.time()))
-        content = f"{id}.{timestamp}.".encode() + body
-        digests = (base64.b64encode(hmac.digest(key, content, "sha256")) for key in self._keys)
         return {
             "content-type": "application/json",
             "webhook-id": id,
             "webhook-timestamp": timestamp,
-            "webhook-signature": " ".join(f"v1,{digest.decode()}" for digest in digests),
+            "webhook-signature": " ".join(
+                signature(key, id, timestamp, body) for key in self._keys
+            ),
         }
 
 
@@ -114,15 +112,6 @@ def _is_unreachable(error: exceptions.HTTPError) -> bool:
     if isinstance(error, exceptions.SSLError):
         return not isinstance(error.args[0], ssl.SSLEOFError | ssl.SSLZeroReturnError)
     return isinstance(error, exceptions.ConnectTimeoutError)
-
-
-def _key(secret: object) -> bytes:
-    with suppress(binascii.Error, ValueError):
-        if isinstance(secret, str):
-            encoded = secret.strip().removeprefix("whsec_")
-            if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
-                return key
-    raise InvalidSetting("a webhook's secret must be whsec_ followed by a key in base64")
 
 
 def _id(event: Event) -> str:

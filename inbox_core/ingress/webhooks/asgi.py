@@ -1,0 +1,97 @@
+"""Receivers as an ASGI app, to mount in FastAPI or Starlette or to serve by itself."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from inbox_core.errors import InvalidSetting, Unavailable
+from inbox_core.inbox.accept import Result
+from inbox_core.inbox.inbox import Inbox
+from inbox_core.ingress.webhooks.batches import Batches
+from inbox_core.ingress.webhooks.receiver import MAX_BODY, Receiver
+from inbox_core.ingress.webhooks.reply import (
+    InvalidSignature,
+    MethodNotAllowed,
+    Reply,
+    refusal,
+    reply_to,
+)
+from inbox_core.ingress.webhooks.request import Body, Headers
+from inbox_core.options import Duration, seconds
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Scope]]
+Send = Callable[[Scope], Awaitable[None]]
+
+# Up to here, checking a request takes well under a millisecond, about what a thread would cost.
+_SMALL_BODY = 16 * 1024
+
+
+class WebhookApp:
+    """Serves each receiver at `/name` and `/name/endpoint`. After `timeout` it answers 503."""
+
+    def __init__(self, receivers: Mapping[str, Receiver], *, timeout: Duration = 4) -> None:
+        if not isinstance(receivers, Mapping) or not all(
+            isinstance(name, str) and name and "/" not in name and isinstance(it, Receiver)
+            for name, it in receivers.items()
+        ):
+            raise InvalidSetting('WebhookApp needs names without "/": {"stripe": Receiver(...)}')
+        self._receivers = dict(receivers)
+        self._timeout = seconds("timeout", timeout, least=0.01)
+        self._batches: WeakKeyDictionary[object, dict[Inbox, Batches]] = WeakKeyDictionary()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or (reply := await self._reply(scope, receive)) is None:
+            return
+        headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
+        headers.append((b"content-length", b"%d" % len(reply.body)))
+        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    async def _reply(self, scope: Scope, receive: Receive) -> Reply | None:
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        name, _, endpoint = path.strip("/").partition("/")
+        receiver = self._receivers.get(name)
+        source = receiver.source if receiver else "an unknown sender"
+        headers = {
+            name.decode("latin-1").lower(): value.decode("latin-1")
+            for name, value in scope["headers"]
+        }
+        try:
+            if scope["method"] != "POST":
+                raise MethodNotAllowed
+            body = await _read(receive, Body(headers, receiver.max_body if receiver else MAX_BODY))
+            if body is None:
+                return None
+            if receiver is None:
+                raise InvalidSignature("unknown receiver")
+            async with asyncio.timeout(self._timeout):
+                return reply_to(await self._accept(receiver, headers, body, endpoint), source)
+        except TimeoutError:
+            return refusal(Unavailable(f"not stored within {self._timeout:g} s"), source)
+        except Exception as error:
+            return refusal(error, source)
+
+    async def _accept(
+        self, receiver: Receiver, headers: Headers, body: bytes, endpoint: str
+    ) -> list[Result]:
+        if receiver.may_block or len(body) > _SMALL_BODY:
+            entries = await asyncio.to_thread(receiver.entries, headers, body, endpoint)
+        else:
+            entries = receiver.entries(headers, body, endpoint)
+        if not entries:
+            return []
+        batches = self._batches.setdefault(asyncio.get_running_loop(), {})
+        if receiver.inbox not in batches:
+            batches[receiver.inbox] = Batches(receiver.inbox)
+        return await batches[receiver.inbox].store(entries)
+
+
+async def _read(receive: Receive, body: Body) -> bytes | None:
+    """None if the sender hangs up first."""
+    while (part := await receive())["type"] == "http.request":
+        body.add(part.get("body", b""))
+        if not part.get("more_body"):
+            return bytes(body)
+    return None
