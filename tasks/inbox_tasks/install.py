@@ -1,6 +1,6 @@
 """Adds the inbox and the outbox to a Celery app."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from celery import Celery
@@ -9,6 +9,7 @@ from inbox_beat.bell import Bell
 from inbox_beat.ticks import add_reaper, add_relay, add_sweep, add_upkeep
 from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.content.names import checked
+from inbox_core.ingress.brokers import Source, register
 from inbox_tasks.accept import add_accept_task
 from inbox_tasks.boot import add_boot_step
 from inbox_tasks.destination import CeleryTask
@@ -28,6 +29,7 @@ class Tasks:
     def __init__(self, app: Celery, inbox: Inbox | None, outbox: Outbox) -> None:
         self.inbox = inbox
         self.outbox = outbox
+        self.sources: dict[str, Source] = {}
         self.enqueue = Enqueue(app, outbox)
         self.databases = list(dict.fromkeys(box.db for box in (inbox, outbox) if box))
 
@@ -40,11 +42,13 @@ def install(
     queue: str = "inbox",
     consumers: Mapping[str, str] | None = None,
     unordered_keys: bool = False,
+    sources: Iterable[Source] = (),
 ) -> Tasks:
     """Add our tasks, queue, beat entries and boot step, and change nothing else.
 
     `consumers` gives consumers queues of their own, which only workers that name them take.
     `unordered_keys` lets the accept tasks take keyed messages, whose order a broker can't keep.
+    `sources` are the queues and topics that `celery inbox consume` reads into the inbox.
     """
     if installed(app) is not None:
         raise InvalidSetting("install() has already been called for this app")
@@ -54,8 +58,12 @@ def install(
         raise InvalidSetting("call install(app, inbox, outbox), with None for a box that is absent")
     queue = checked("queue", queue, error=InvalidSetting)
     routing = inbox and Routing(inbox, queue, {} if consumers is None else consumers)
+    if sources and inbox is None:
+        raise InvalidSetting("sources need an inbox to store their messages in")
+    named = register(inbox, sources) if inbox else {}
 
     tasks = app.celery_inbox = Tasks(app, inbox, outbox)
+    tasks.sources = named
     for relay in outbox.relays.values():
         if isinstance(relay.destination, CeleryTask) and relay.destination.app is None:
             relay.destination.app = app

@@ -9,6 +9,7 @@ from inbox_core.db.schema import VERSION
 from inbox_tasks.cli import options
 from inbox_tasks.cli.accept import accept
 from inbox_tasks.cli.changes import discard, purge, requeue
+from inbox_tasks.cli.consume import consume
 from inbox_tasks.cli.doctor import doctor
 from inbox_tasks.cli.exits import Command
 from inbox_tasks.cli.lanes import pause, replay, resume
@@ -49,7 +50,7 @@ def migrate(sql: bool, json: bool) -> None:
 commands = click.Group(
     commands=[
         *(status, list_, show, requeue, discard, replay, purge, pause, resume),
-        *(accept, quarantine, doctor, migrate),
+        *(accept, consume, quarantine, doctor, migrate),
         _Flower("flower", help="Run Flower, with the inbox's pages."),
     ]
 )

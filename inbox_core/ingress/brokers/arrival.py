@@ -1,0 +1,43 @@
+"""One incoming message on its way to the inbox or the quarantine."""
+
+from contextlib import suppress
+
+from inbox_core.content.names import MAX_ID_BYTES, as_text, checked
+from inbox_core.errors import InboxError, InvalidMessage
+from inbox_core.inbox.entry import Entry, entry_for
+from inbox_core.inbox.message import Message
+from inbox_core.inbox.quarantine import Refused, tenant_of
+from inbox_core.ingress.brokers.incoming import Incoming
+from inbox_core.ingress.brokers.source import Source
+from inbox_core.lifecycle.names import consumer_lane
+
+
+class Arrival:
+    """With neither a `message` nor an `error`, the mapping has ignored it."""
+
+    def __init__(self, source: Source, incoming: Incoming) -> None:
+        self._source, self._incoming = source, incoming
+        self.message: Message | None = None
+        self.error: InboxError | None = None
+        self.keyed: Entry | None = None
+        self.may_conflict = False
+        self.refusals = 0
+        try:
+            self.message = source.message(incoming)
+            # Found out any later, a bad one's key would have gone on without it.
+            if self.message and self.message.key is not None:
+                self.keyed = entry_for(self.message)
+        except InvalidMessage as error:
+            self.error = error
+
+    def refused(self) -> Refused:
+        """With its tenant and its key, as far as they can be told."""
+        source, incoming, message = self._source, self._incoming, self.message
+        refused = Refused(source.name, incoming.body, None, incoming.envelope, incoming.mark)
+        with suppress(Exception):
+            tenant = message.tenant if message else source.tenant_of(incoming)
+            refused = refused._replace(tenant=tenant_of(tenant))
+            key = as_text(message.key if message else source.key_of(incoming))
+            lane = consumer_lane(checked("consumer", (message or source).consumer))
+            refused = refused._replace(lane=lane, key=checked("key", key, MAX_ID_BYTES))
+        return refused

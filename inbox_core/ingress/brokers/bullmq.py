@@ -1,0 +1,121 @@
+"""A BullMQ queue as a source. Needs the `bullmq` extra."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from inbox_core.errors import Unavailable
+from inbox_core.ingress.brokers.incoming import Incoming
+from inbox_core.ingress.brokers.source import IDLE_WAIT, Reader, Source
+from inbox_core.options import LARGEST_COUNT, Duration, seconds
+
+_TIMEOUTS = {"socket_timeout": 10, "socket_connect_timeout": 5}
+_AS_TEXT = {"decode_responses": True, "encoding_errors": "surrogateescape"}
+_STALLED = "job stalled more than allowable limit"
+# The package ships this script, but has no method for it.
+_GIVE_BACK = "moveJobFromActiveToWait-9.lua"
+_GIVE_BACK_KEYS = "active wait stalled paused meta limiter prioritized marker events"
+
+
+@dataclass(eq=False)
+class BullMQ(Source):
+    """`redis` is a URL, or redis-py's settings. A job is completed once it is stored."""
+
+    redis: str | Mapping[str, Any] = field(repr=False)
+    queue: str
+    _: KW_ONLY
+    prefix: str = "bull"
+    lease: Duration = 30
+    batch: int = 100  # Each job costs two round trips, during which no lock is renewed.
+
+    def __post_init__(self) -> None:
+        self._require("bullmq", "bullmq")
+        self._lease = seconds("lease", self.lease, least=1)
+        self._check(f"bullmq:{self.queue}")
+
+    def open(self) -> Reader:
+        from bullmq import Worker
+        from redis.asyncio import Redis
+
+        redis: Any = Redis
+        if isinstance(self.redis, str):
+            client = redis.from_url(self.redis, **_TIMEOUTS, **_AS_TEXT)
+        else:
+            client = redis(**{**_TIMEOUTS, **self.redis, **_AS_TEXT})
+        lock = int(1000 * self._lease)
+        options = {"connection": client, "prefix": self.prefix, "lockDuration": lock}
+        return _Reader(Worker(self.queue, None, options), lock)
+
+
+class _Reader:
+    """Drives a Worker by hand: its own loop would parse the data, and round its numbers."""
+
+    def __init__(self, worker: Any, lock: int) -> None:
+        self._worker, self._backend, self._lock = worker, worker.backend, lock
+        self._runner = asyncio.Runner()
+        self._token = uuid4().hex
+        self._jobs: deque[Any] = deque()
+        self._renewed_at = self._rescued_at = 0.0
+
+    def take(self, wait: bool) -> Incoming | None:
+        return self._runner.run(self._take(wait))
+
+    def hold(self) -> None:
+        if (now := time.monotonic()) - self._renewed_at >= self._lock / 4000:
+            ids, tokens = [job.id for job in self._jobs], [self._token] * len(self._jobs)
+            if self._runner.run(self._backend.extendLocks(ids, tokens, self._lock)):
+                raise Unavailable("a job's lock has expired")
+            self._renewed_at = now
+
+    def acknowledge(self) -> None:
+        while self._jobs:
+            self._runner.run(self._jobs[0].moveToCompleted(None, self._token))
+            self._jobs.popleft()
+
+    def close(self) -> None:
+        with self._runner:
+            self._runner.run(self._close())
+
+    async def _take(self, wait: bool) -> Incoming | None:
+        if wait and (now := time.monotonic()) - self._rescued_at >= self._lock / 4000:
+            # Our crash is no fault of a job's, so there is no limit to its stalls.
+            await self._backend.moveStalledJobsToWait(LARGEST_COUNT, self._lock // 2)
+            self._rescued_at = now
+        raw, id, *_ = await self._backend.moveToActive(self._token, self._worker.opts)
+        if not raw:
+            if wait:
+                await self._backend.waitForJob(IDLE_WAIT)
+            return None
+        data = raw.get("data", "")
+        try:
+            json.loads(data)
+        except (ValueError, RecursionError):
+            raw["data"] = "{}"  # For the client's sake. The quarantine gets the real thing.
+        job = await self._worker.nextJobFromJobData(raw, id, 0, 0, self._token)
+        if job.deferredFailure not in (None, _STALLED):  # A child has failed its parent.
+            from bullmq import UnrecoverableError
+
+            await job.moveToFailed(UnrecoverableError(job.deferredFailure), self._token)
+            return None
+        self._jobs.append(job)
+        properties = {"job_id": id, "timestamp": raw.get("timestamp"), "opts": raw.get("opts")}
+        # A number is the queue's own counter: a resend gets another, and a new queue repeats it.
+        own_id = None if id.isdigit() else id
+        body = data.encode(errors="surrogateescape")
+        return Incoming.of(body, {}, properties, id=own_id, type=job.name)
+
+    async def _close(self) -> None:
+        from bullmq.redis_connection import loadScript
+
+        try:
+            give_back = self._worker.client.register_script(loadScript(_GIVE_BACK))
+            keys = self._worker.scripts.getKeys(_GIVE_BACK_KEYS.split())
+            for job in reversed(self._jobs):  # Each goes to the front.
+                await give_back(keys, [job.id, self._token, self._worker.scripts.toKey(job.id)])
+        finally:
+            await self._worker.close()

@@ -1,0 +1,79 @@
+"""What a broker gave, before it is mapped to a message."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Self
+
+from inbox_core.content.names import MAX_ID_BYTES, checked
+from inbox_core.errors import InvalidMessage
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """`id`, `type` and `key` are the producer's, where it gave them in the broker's usual way."""
+
+    body: bytes = field(repr=False)
+    id: str | None = None
+    type: str | None = None
+    key: str | None = None
+    headers: Mapping[str, str] = field(repr=False, default_factory=dict)
+    properties: Mapping[str, str] = field(repr=False, default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        body: bytes,
+        headers: Mapping[Any, object],
+        properties: Mapping[str, object],
+        *,
+        id: str | None,
+        type: str | None,
+        key: str | bytes | None = None,
+    ) -> Self:
+        """The outbox's headers come first: a broker's own fields may be too short for them."""
+        texts = {_text(name): _text(value) for name, value in headers.items()}
+        key = key or texts.get("event_key")
+        return cls(
+            body,
+            texts.get("event_id") or id or None,
+            texts.get("event_type") or type or None,
+            _storable(_text(key)) if key else None,
+            texts,
+            {name: _text(value) for name, value in properties.items() if value is not None},
+        )
+
+    @classmethod
+    def restored(cls, body: bytes, envelope: str) -> Self:
+        return cls(body, **json.loads(envelope))
+
+    def json(self) -> Any:
+        """The body's value, with fractions as `Decimal`. As a payload, pass `body` itself."""
+        return json.loads(self.body, parse_float=Decimal)
+
+    @property
+    def envelope(self) -> str:
+        """All but the body. This format is stored data."""
+        return json.dumps({name: it for name, it in vars(self).items() if name != "body"})
+
+    @property
+    def mark(self) -> bytes:
+        """Tells apart two with the same body. With no id, only the broker's details can."""
+        details = self.id or [self.headers, self.properties]
+        return json.dumps([details, self.type, self.key], sort_keys=True).encode()
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return "" if value is None else str(value)
+
+
+def _storable(key: str) -> str:
+    """A binary or long key keeps its order under its digest."""
+    try:
+        return checked("key", key, MAX_ID_BYTES)
+    except InvalidMessage:
+        return "sha256:" + hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()

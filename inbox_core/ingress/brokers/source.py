@@ -1,0 +1,134 @@
+"""What every source has: its options, its mapping, and the reader that its adapter supplies."""
+
+import importlib.util
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from inbox_core.content.names import MAX_HEADER_BYTES, Identifier, checked
+from inbox_core.errors import InboxError, InvalidMessage, InvalidSetting
+from inbox_core.inbox.message import DEFAULT_CONSUMER, Message
+from inbox_core.ingress.brokers.incoming import Incoming
+from inbox_core.lifecycle.failure import chain
+from inbox_core.options import count
+from inbox_core.outbox.emit import CORRELATION_HEADER
+
+# How long an idle reader waits before it lets the loop see whether to stop.
+IDLE_WAIT = 0.25
+
+Choice = Callable[[Incoming], Identifier | None]
+
+
+class Reader(Protocol):
+    """One connection to a broker, used by one thread. After any error it is closed."""
+
+    def take(self, wait: bool) -> Incoming | None:
+        """The next message. Without `wait`, only one that is at hand."""
+
+    def hold(self) -> None:
+        """Keep what was taken, and the connection. Called twice a second while storing is slow."""
+
+    def acknowledge(self) -> None:
+        """All that was taken is stored or quarantined."""
+
+    def close(self) -> None:
+        """Give back whatever isn't acknowledged."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Source(ABC):
+    """`consumer`, `tenant` and `key` fill in what `mapping` leaves out."""
+
+    name: str = ""
+    source: str = ""
+    consumer: str = DEFAULT_CONSUMER
+    tenant: Identifier | Choice | None = field(default=None, repr=False)
+    key: Choice | None = field(default=None, repr=False)
+    mapping: Callable[[Incoming], Message | None] | None = field(default=None, repr=False)
+    batch: int = 500
+
+    @abstractmethod
+    def open(self) -> Reader: ...
+
+    def explain(self, error: BaseException) -> str | None:
+        """The part of a client's error that is sure to hold no credential."""
+        return None
+
+    def cause_of(self, error: BaseException) -> str:
+        """Never a client's own text, which may quote pieces of a URL."""
+        for link in chain(error):
+            if isinstance(link, InboxError):
+                return str(link)
+            if reason := self.explain(link) or getattr(link, "strerror", None):
+                return f"{type(error).__name__}: {reason}"
+        return type(error).__name__
+
+    def message(self, incoming: Incoming) -> Message | None:
+        """None if the mapping ignores it. Raises only `InvalidMessage`."""
+        try:
+            message = (self.mapping or self._as_sent)(incoming)
+            if message is None:
+                return None
+            if not isinstance(message, Message):
+                raise InvalidMessage(f"the mapping gave a {type(message).__name__}, not a Message")
+            left_out: dict[str, Identifier | None] = {}
+            if message.consumer == DEFAULT_CONSUMER != self.consumer:
+                left_out["consumer"] = self.consumer
+            if message.tenant is None and self.tenant is not None:
+                left_out["tenant"] = self.tenant_of(incoming)
+            if message.key is None and (key := self.key_of(incoming)) is not None:
+                left_out["key"] = key
+            return replace(message, **left_out) if left_out else message  # type: ignore[arg-type]
+        except InvalidMessage:
+            raise
+        except Exception as error:
+            raise InvalidMessage(f"the mapping raised {type(error).__name__}: {error}") from error
+
+    def tenant_of(self, incoming: Incoming) -> Identifier | None:
+        return self.tenant(incoming) if callable(self.tenant) else self.tenant
+
+    def key_of(self, incoming: Incoming) -> Identifier | None:
+        return self.key(incoming) if self.key else incoming.key
+
+    def _as_sent(self, incoming: Incoming) -> Message:
+        if incoming.id is None:
+            raise InvalidMessage(
+                "the producer gave no id: have it send one, or give the source a mapping"
+            )
+        version = incoming.headers.get("event_version", "1")
+        if not (version.isdecimal() and len(version) < 11):
+            raise InvalidMessage("the event_version header isn't a whole number")
+        headers = {}
+        for name, value in incoming.headers.items():
+            if name == "event_correlation_id":
+                name = CORRELATION_HEADER
+            if not name.startswith("event_"):
+                with suppress(InvalidMessage):  # A binary header is no reason to refuse a message.
+                    headers[checked("", name)] = value and checked("", value, MAX_HEADER_BYTES)
+        return Message(
+            incoming.id,
+            self.source,
+            incoming.type or "",
+            incoming.body,
+            version=int(version),
+            headers=headers,
+        )
+
+    def _check(self, default_name: str) -> None:
+        self.name = checked("name", self.name or default_name, error=InvalidSetting)
+        self.source = checked("source", self.source or self.name, error=InvalidSetting)
+        checked("consumer", self.consumer, error=InvalidSetting)
+        count("batch", self.batch)
+        if isinstance(self.tenant, str):
+            checked("tenant", self.tenant, error=InvalidSetting)
+        for option in "key", "mapping":
+            if not (getattr(self, option) is None or callable(getattr(self, option))):
+                raise InvalidSetting(f"{option} must be a function that takes an Incoming")
+
+    def _require(self, module: str, extra: str) -> None:
+        if importlib.util.find_spec(module) is None:
+            raise InvalidSetting(
+                f"{type(self).__name__} needs {module}: pip install 'celery-inbox[{extra}]'"
+            )

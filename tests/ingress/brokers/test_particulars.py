@@ -1,0 +1,112 @@
+"""What differs from one broker to the next."""
+
+import json
+from contextlib import closing
+
+import amqp
+import pytest
+
+from inbox_core import Inbox, InvalidSetting, Outbox, destinations
+from inbox_core.ingress.brokers import SQS, BullMQ, Kafka, RabbitMQ, consuming
+from inbox_core.testing import drain
+from inbox_tasks.demo.servers import wait_until
+from tests.support.effects import emit, message
+
+
+def only(*kinds):
+    return pytest.mark.parametrize("kind", kinds)
+
+
+@only("RabbitMQ", "Kafka")
+def test_what_our_outbox_sends_arrives_as_it_was_emitted(broker, kind, inbox, records):
+    if kind == "Kafka":
+        destination = destinations.Kafka(broker.address, broker.queue)
+    else:
+        destination = destinations.Exchange(broker.address, "amq.topic")
+        broker.channel.queue_bind(broker.queue, "amq.topic", "#")
+    outbox = Outbox(inbox.db, {"*": [destination]})
+    options = {"id": "é" * 200, "key": "k", "version": 3, "tenant": "t", "headers": {"a": "b"}}
+    event = emit(outbox, "order.paid", b"[1.10]", **options)
+    drain(outbox)
+
+    with consuming(inbox, broker.source()):
+        it = records.get(wait_until(records.list, "the message")[0].id)
+
+    assert (it.message_id, it.type, it.key, it.version) == (event.id, "order.paid", "k", 3)
+    assert (it.document, it.tenant, it.consumer) == ("[1.10]", None, "default")
+    assert it.headers == {"a": "b", "correlation_id": event.correlation_id}
+
+
+@only("RabbitMQ", "BullMQ")
+def test_a_message_with_no_id_is_given_none(broker, inbox, records):
+    broker.send(None)
+
+    with consuming(inbox, broker.source()):
+        [kept] = wait_until(records.quarantined, "the quarantine")
+
+    assert ("gave no id" in kept.error, records.count()) == (True, 0)
+
+
+@only("RabbitMQ", "SQS", "BullMQ")
+def test_stopping_during_a_pause_gives_the_batch_back_in_order(broker, kind, db, sql, caplog):
+    full = Inbox(db, max_pending=1)
+    full.accept(message("first"))
+    for id in "abc":
+        broker.send(id, key="k")
+
+    with consuming(full, broker.source()):
+        wait_until(lambda: "is paused" in caplog.text, "the pause")
+
+    assert kind != "SQS" or broker.count("") == 3
+    with closing(broker.source().open()) as reader:
+        assert [wait_until(lambda: reader.take(True), id).id for id in "abc"] == list("abc")
+
+
+@only("RabbitMQ")
+def test_properties_that_the_client_cannot_decode_do_not_block_the_queue(
+    broker, inbox, records, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        a_time_in_milliseconds = b"\x20\0\0\0\0\x0b\x01tT" + (1_800_000_000_000).to_bytes(8)
+        patch.setattr(amqp.Message, "_serialize_properties", lambda _: a_time_in_milliseconds)
+        broker.send("odd", b"[1]")
+    broker.send("next", headers={"binary": b"\xff\0"})
+
+    with consuming(inbox, broker.source()):
+        wait_until(records.count, "the next message")
+
+    kept = records.get_quarantined(records.quarantined()[0].id)
+    assert kept.body == b"[1]"
+    assert json.loads(kept.envelope)["properties"]["undecodable"] == a_time_in_milliseconds.hex()
+
+
+@only("SQS")
+def test_without_the_producers_id_sqs_gives_its_own(broker, inbox, records):
+    url = broker.client.create_queue(QueueName=broker.queue)["QueueUrl"]
+    sent = broker.client.send_message(QueueUrl=url, MessageBody="1")
+
+    with closing(SQS(url, client=broker.client).open()) as reader:
+        incoming = reader.take(True)
+
+    assert (incoming.id, incoming.type, incoming.key) == (sent["MessageId"], broker.queue, None)
+
+
+def test_no_credential_shows_in_a_repr_or_an_error():
+    sources = [
+        RabbitMQ("amqp://ada:hunter2@127.0.0.1//", "q"),
+        Kafka({"sasl.password": "hunter2"}, "q", group="g"),
+        BullMQ("redis://:hunter2@127.0.0.1", "q"),
+        SQS("http://ada:hunter2@127.0.0.1/1/q"),
+    ]
+    with pytest.raises(InvalidSetting) as refusal:
+        RabbitMQ("amqp://ada:hunter2/x@127.0.0.1//", "q")
+
+    causes = [it.cause_of(ValueError("hunter2")) for it in sources]
+    assert "hunter2" not in f"{sources} {causes} {refusal.value} {refusal.value.__context__}"
+
+
+def test_a_missing_client_names_its_extra(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+
+    with pytest.raises(InvalidSetting, match=r"celery-inbox\[bullmq\]"):
+        BullMQ("redis://127.0.0.1", "q")
