@@ -1,5 +1,6 @@
 """A Kafka topic as a source. Needs the `kafka` extra."""
 
+import time
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -8,10 +9,11 @@ from typing import Any
 from inbox_core.content.names import checked
 from inbox_core.errors import InvalidSetting
 from inbox_core.ingress.brokers.incoming import Incoming
-from inbox_core.ingress.brokers.source import IDLE_WAIT, Reader, Source
+from inbox_core.ingress.brokers.source import IDLE_WAIT, WARN_EVERY, Reader, Source
 from inbox_core.lifecycle.claim import logger
 
-_DEFAULTS = {"auto.offset.reset": "earliest", "reconnect.backoff.max.ms": 2000}
+# The client would log each failed connection, twenty a second.
+_DEFAULTS = {"log_level": 2, "auto.offset.reset": "earliest", "reconnect.backoff.max.ms": 2000}
 _REQUIRED = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
@@ -49,7 +51,8 @@ class _Reader:
         import confluent_kafka
 
         self._kafka: Any = confluent_kafka
-        self._consumer = self._kafka.Consumer({"logger": logger, **config})
+        self._topic, self._warned_at = topic, -WARN_EVERY
+        self._consumer = self._kafka.Consumer({"logger": logger, "error_cb": self._warn, **config})
         self._arrived: deque[Any] = deque()
         self._paused: set[tuple[str, int]] = set()
         # The next offset in each partition.
@@ -115,6 +118,12 @@ class _Reader:
             # Leaving would start another rebalance. The commit is tried again after this one.
             if error.args[0].name() not in _REBALANCING:
                 raise
+
+    def _warn(self, error: Any) -> None:
+        """The client connects again by itself. A fatal error comes through `poll` as well."""
+        if time.monotonic() - self._warned_at >= WARN_EVERY:
+            self._warned_at = time.monotonic()
+            logger.warning("Kafka's client for %s is retrying: %s", self._topic, error.name())
 
     def _forget(self, _: object, partitions: list[Any]) -> None:
         """Their next owner starts from the last commit, and ours would overwrite its progress."""

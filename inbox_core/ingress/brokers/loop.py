@@ -9,14 +9,13 @@ from inbox_core.errors import BatchError, InboxError
 from inbox_core.inbox.inbox import Inbox
 from inbox_core.ingress.brokers.batch import Batch
 from inbox_core.ingress.brokers.incoming import Incoming
-from inbox_core.ingress.brokers.source import Reader, Source
+from inbox_core.ingress.brokers.source import WARN_EVERY, Reader, Source
 from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.failure import loggable
 
 _BATCH_BYTES = 4 * 1024 * 1024
 _HOLD_EVERY = 0.5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
-_WARN_EVERY = 30.0
 
 
 class Loop:
@@ -27,6 +26,7 @@ class Loop:
 
     def run(self) -> None:
         """Until told to stop, whatever goes wrong."""
+        logger.info("%s has started", self._source.name)
         with ThreadPoolExecutor(1, f"inbox-store {self._source.name}") as storer:
             while not self._stopping.is_set():
                 try:
@@ -37,7 +37,6 @@ class Loop:
                     self._back_off()
 
     def _read(self, reader: Reader, storer: ThreadPoolExecutor) -> None:
-        logger.info("%s is reading", self._source.name)
         try:
             while not self._stopping.is_set():
                 if taken := self._take(reader):
@@ -97,6 +96,6 @@ class Loop:
         return self._stopping.wait(pause)
 
     def _warn(self, state: str, reason: str) -> None:
-        if time.monotonic() - self._warned_at.get(state, -_WARN_EVERY) >= _WARN_EVERY:
+        if time.monotonic() - self._warned_at.get(state, -WARN_EVERY) >= WARN_EVERY:
             self._warned_at[state] = time.monotonic()
             logger.warning("%s %s: %s", self._source.name, state, reason)

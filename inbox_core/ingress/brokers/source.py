@@ -17,6 +17,7 @@ from inbox_core.outbox.emit import CORRELATION_HEADER
 
 # How long an idle reader waits before it lets the loop see whether to stop.
 IDLE_WAIT = 0.25
+WARN_EVERY = 30.0
 
 Choice = Callable[[Incoming], Identifier | None]
 

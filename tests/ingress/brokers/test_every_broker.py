@@ -138,6 +138,7 @@ def test_sigkill_loses_nothing_and_sigterm_finishes_the_batch(broker, consume, s
     with consume("orders") as killed:
         wait_until(sql.waiting_for_locks, "the first accept")
         killed.kill()
+    assert "broken" not in killed.output()
     sql("""SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
            WHERE datname = current_database() AND wait_event_type = 'Lock'""")
     wait_until(lambda: broker.left() == 3, "the broker to have them all")
@@ -158,7 +159,6 @@ def test_sigkill_loses_nothing_and_sigterm_finishes_the_batch(broker, consume, s
     drain(shop)
 
     assert (sorted(sql.effects()), broker.left()) == (["a", "b", "last"], 0)
-    assert "broken" not in killed.output().partition("orders is reading")[0]
     assert "broken will connect again" in stopped.output()
     assert "hunter2" not in stopped.output()
 

@@ -9,7 +9,7 @@ import pytest
 from inbox_core import Inbox, InvalidSetting, Outbox, destinations
 from inbox_core.ingress.brokers import SQS, BullMQ, Kafka, RabbitMQ, consuming
 from inbox_core.testing import drain
-from inbox_tasks.demo.servers import wait_until
+from inbox_tasks.demo.servers import free_port, wait_until
 from tests.support.effects import emit, message
 
 
@@ -89,6 +89,11 @@ def test_without_the_producers_id_sqs_gives_its_own(broker, inbox, records):
         incoming = reader.take(True)
 
     assert (incoming.id, incoming.type, incoming.key) == (sent["MessageId"], broker.queue, None)
+
+
+def test_a_kafka_cluster_that_cannot_be_reached_is_reported(inbox, caplog):
+    with consuming(inbox, Kafka(f"127.0.0.1:{free_port()}", "orders", group="g")):
+        wait_until(lambda: "for orders is retrying" in caplog.text, "the warning")
 
 
 def test_no_credential_shows_in_a_repr_or_an_error():
