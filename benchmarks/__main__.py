@@ -13,8 +13,11 @@ from pathlib import Path
 from benchmarks.targets import TARGETS
 from inbox_tasks.demo.servers import Postgres, RabbitMQ, Valkey
 
-BENCHMARKS = ["recipe", "inbox", "peer", "sharing", "order", "outbox", "operate"]
-NEED_RABBITMQ = {"outbox"}
+BENCHMARKS = [
+    *("recipe", "inbox", "peer", "sharing", "order", "outbox", "operate"),
+    *("ingress", "webhooks"),
+]
+NEED_RABBITMQ = {"outbox", "ingress"}
 BROKERS = {"valkey": Valkey, "rabbitmq": RabbitMQ}
 
 MEASURE = """

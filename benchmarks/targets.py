@@ -29,4 +29,6 @@ TARGETS = [
     Target("operate: scrape, ms", at_most=300),
     Target("operate: slowest page, ms", at_most=300),
     Target("operate: requeue all, s", at_most=15),
+    Target("ingress: rabbitmq", "ingress: loop, one at a time", at_least=3),
+    Target("webhooks: ours", "webhooks: plain", at_least=1),
 ]
