@@ -81,7 +81,9 @@ def test_an_unknown_path_answers_like_a_bad_signature(inbox):
 
 
 def test_concurrent_requests_share_commits_and_each_gets_its_own_answer(inbox, sql):
-    sql("ALTER TABLE inbox.receipts ADD CHECK (message_id <> 'refused')")
+    # A database as slow as a distant one, which also refuses one message.
+    sql("""ALTER TABLE inbox.receipts
+        ADD CHECK (pg_sleep(0.005) IS NOT NULL AND message_id <> 'refused')""")
     ids = [f"e{n % 20}" for n in range(40)]
     with serving(app_of(inbox)) as client:
         replies = together(*(partial(post, client, id) for id in ids))

@@ -34,6 +34,7 @@ class Batches:
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
         self._waiting: deque[_Request] = deque()
+        self._last_size = 0
         self._writer: asyncio.Task[None] | None = None
         self._commits: set[asyncio.Future[list[Result]]] = set()
         self._shared = ThreadPoolExecutor(_THREADS, "inbox-webhooks")
@@ -72,7 +73,11 @@ class Batches:
             self._writer = None
 
     def _take(self) -> list[_Request]:
-        taken = [self._waiting.popleft() for _ in next(chunks(self._waiting, _Request.size))]
+        # Senders wait for their replies, so batches would alternate between one and all the rest.
+        # Evened out, the loop reads one half while the database writes the other.
+        share = (self._last_size + len(self._waiting) + 1) // 2
+        self._last_size = len(next(chunks(islice(self._waiting, share), _Request.size)))
+        taken = [self._waiting.popleft() for _ in range(self._last_size)]
         return [request for request in taken if not request.results.cancelled()]
 
     def _answer(self, batch: list[_Request], commit: asyncio.Future[list[Result]]) -> None:
