@@ -25,10 +25,10 @@ _encode = msgspec.json.Encoder().encode
 class Acceptance:
     """One call of accept. A message that must be sent again holds back the rest of its key."""
 
-    def __init__(self, backlog: Backlog, *, commits: bool) -> None:
+    def __init__(self, backlog: Backlog, *, commits: bool, patience: float | None = None) -> None:
         self._backlog = backlog
         self._commits = commits
-        self._waited = 0.0
+        self._patience = _PATIENCE if patience is None else patience
         self._held_keys: dict[tuple[str, str, str | None], InboxError] = {}
 
     def store(self, executor: Executor, entries: list[Entry]) -> list[Result]:
@@ -72,13 +72,13 @@ class Acceptance:
             for entry in entries:
                 last_id = self._backlog.last_id(entry.consumer) if bounded else None
                 entry.last_id = 0 if _key(entry) in self._held_keys else last_id
-        wait = min(_PATIENCE if len(entries) == 1 else 0.2, max(_PATIENCE - self._waited, 0.01))
+        wait = max(self._patience if len(entries) == 1 else min(self._patience, 0.2), 0.01)
         lock_timeout = f"{wait * 1000:.0f}" if self._commits else None
         began_at = time.monotonic()
         try:
             [(answers,)] = executor.run(_ACCEPT, _encode(entries).decode(), lock_timeout)
         except Contended:
-            self._waited += time.monotonic() - began_at
+            self._patience -= time.monotonic() - began_at
             raise
         return list(map(self._result, entries, msgspec.json.decode(answers)))
 

@@ -74,10 +74,10 @@ class Inbox:
             unknown_grace=unknown_grace,
         )
         self._sessions = session_factory(session)
-        self._backlog = Backlog(None if max_pending is None else count("max_pending", max_pending))
+        self.backlog = Backlog(None if max_pending is None else count("max_pending", max_pending))
         self._flows: dict[str, Flow] = {}
         self.retention = retention(keep_payloads=keep_payloads, keep_receipts=keep_receipts)
-        self.admin = InboxAdmin(self.db, AdminIntake(self.db, self._backlog, self.accept))
+        self.admin = InboxAdmin(self.db, AdminIntake(self.db, self.backlog, self.accept))
 
     def handler(
         self, type: str, *, group: int = 1, **options: Unpack[HandlerOptions]
@@ -106,7 +106,7 @@ class Inbox:
         if consumer in self.consumers:
             self.consumers[consumer].flow = self._flows[consumer]
         if max_pending is not None:
-            self._backlog.limits[consumer] = count("max_pending", max_pending)
+            self.backlog.limits[consumer] = count("max_pending", max_pending)
 
     def observe(self, observer: Callable[[Observation], object]) -> Callable[[Observation], object]:
         """Have a function told how each attempt ends. It can't delay or change anything."""
@@ -122,7 +122,7 @@ class Inbox:
         ):
             if tracing.current.is_on:
                 entry.headers = headers_document({**message.headers, **tracing.current.headers()})
-            [result] = Acceptance(self._backlog, commits=tx is None).store(executor, [entry])
+            [result] = Acceptance(self.backlog, commits=tx is None).store(executor, [entry])
         if isinstance(result, InboxError):
             raise result
         return result
@@ -132,7 +132,7 @@ class Inbox:
     ) -> list[Receipt]:
         """Store every good message, then raise `BatchError` if any was refused."""
         results: list[Result] = []
-        acceptance = Acceptance(self._backlog, commits=tx is None)
+        acceptance = Acceptance(self.backlog, commits=tx is None)
         for chunk in chunks(map(entry_or_error, messages), lambda it: getattr(it, "size", 0)):
             stored: list[Result] = []
             if entries := [item for item in chunk if type(item) is Entry]:

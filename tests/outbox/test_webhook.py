@@ -69,7 +69,8 @@ def test_the_signature_verifies_under_each_secret_and_ids_never_collide(db, serv
             assert standardwebhooks.Webhook(secret).verify(body, headers)["type"] == "thing"
         assert headers["authorization"] == "Bearer x"
     ids = [headers["webhook-id"] for _, headers, _, _ in server.requests]
-    assert (ids[0], len(set(ids))) == (generated.id, 6)
+    assert generated.id in ids
+    assert len(set(ids)) == 6
     assert len({client for *_, client in server.requests}) == 1
 
 

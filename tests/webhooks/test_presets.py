@@ -4,6 +4,9 @@ import base64
 import json
 from urllib.parse import urlencode
 
+import pytest
+
+from inbox_core import InvalidSetting
 from inbox_core.ingress.webhooks import (
     UNSIGNED,
     CloudEvents,
@@ -51,14 +54,14 @@ def test_github_s_forms_and_pings_arrive_as_json(inbox):
     form, ping = urlencode({"payload": document}).encode(), b'{"zen": "Hi", "hook_id": 1}'
 
     for body, type, status in (form, "issues", 202), (document, "issues", 200), (ping, "ping", 202):
-        assert receiver.receive(senders.github(body, type=type), body).status == status
+        assert receiver.receive(senders.github(body, id=type, type=type), body).status == status
     drain(inbox)
 
     assert {it.type: it.payload for it in messages} == {
         "issues.opened": opened,
         "ping": json.loads(ping),
     }
-    assert messages[0].headers == {"x-github-delivery": "d-1"}
+    assert messages[0].headers == {"x-github-delivery": "issues"}
 
 
 def test_a_replayed_body_with_other_headers_is_new_only_where_real_events_would_be(inbox):
@@ -67,10 +70,25 @@ def test_a_replayed_body_with_other_headers_is_new_only_where_real_events_would_
         changes = {}, {"id": "d-2"}, {"type": "other/topic"}, {"type": ""}
         return [receiver.receive(sign(b"{}", **it), b"{}").status for it in changes]
 
-    assert statuses(GitHub(SECRET), senders.github) == [202, 200, 422, 400]
-    assert statuses(Shopify(SECRET), senders.shopify) == [202, 200, 202, 400]
-    assert statuses(GitHub(SECRET, trust_ids=True), senders.github) == [202, 202, 422, 400]
-    assert statuses(Shopify(SECRET, trust_ids=True), senders.shopify) == [202, 202, 422, 400]
+    assert statuses(GitHub(SECRET, id_from_body=True), senders.github) == [202, 200, 422, 400]
+    assert statuses(Shopify(SECRET, id_from_body=True), senders.shopify) == [202, 200, 202, 400]
+    assert statuses(GitHub(SECRET), senders.github) == [202, 202, 422, 400]
+    assert statuses(Shopify(SECRET), senders.shopify) == [202, 202, 422, 400]
+
+
+def test_a_cloud_event_with_no_content_type_is_json_in_either_mode(inbox):
+    messages, receiver = handled(inbox), Receiver(inbox, CloudEvents(UNSIGNED))
+
+    assert receiver.receive(cloudevent(b'{"a": 1}', source="/s"), b'{"a": 1}').status == 202
+    assert receiver.receive(STRUCTURED, structured(source="/s", data={"a": 1})).status == 200
+    drain(inbox)
+
+    assert [it.payload for it in messages] == [{"a": 1}]
+
+
+def test_fields_cannot_be_left_out_of_an_id_that_is_made_of_the_body(inbox):
+    with pytest.raises(InvalidSetting, match="id_from_body"):
+        Receiver(inbox, Shopify(SECRET, id_from_body=True), volatile=["attempt"])
 
 
 def test_a_cloud_event_is_the_same_in_either_mode(inbox):

@@ -49,6 +49,7 @@ class Provider(ABC):
 
     source: ClassVar[str]
     volatile: ClassVar[Sequence[str]] = ()
+    id_from_body = False
     # Whether `is_signed` and `read` must be kept off an event loop.
     may_block: ClassVar[bool] = True
 

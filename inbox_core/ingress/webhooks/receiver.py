@@ -48,6 +48,8 @@ class Receiver:
         self._types = set(map(checked_pattern, _distinct("types", types)))
         self._consumers = [_name("consumer", it) for it in _distinct("consumers", consumers)]
         field_paths(volatile, InvalidSetting)
+        if volatile and provider.id_from_body:
+            raise InvalidSetting("with id_from_body, a volatile field would change the id itself")
         self._volatile = (*provider.volatile, *volatile)
         if callable(tenant):
             plain_function("tenant", tenant)

@@ -9,17 +9,17 @@ from inbox_core.ingress.webhooks.secrets import Secret
 
 
 class BodySignedProvider(Provider):
-    """The id is a digest of what is signed, unless `trust_ids` takes the sender's unsigned one."""
+    """The id is the sender's. `id_from_body` stops replays, but merges events with equal bodies."""
 
     id_header: ClassVar[str]
     other_headers: ClassVar[tuple[str, ...]]
 
-    def __init__(self, secret: Secret, *, trust_ids: bool = False) -> None:
+    def __init__(self, secret: Secret, *, id_from_body: bool = False) -> None:
         super().__init__(secret)
-        self._trusts_ids = trust_ids
+        self.id_from_body = id_from_body
 
     def id_of(self, headers: Headers, document: bytes, prefix: str = "") -> str:
-        if self._trusts_ids:
+        if not self.id_from_body:
             return required(headers, self.id_header)
         return prefix + hashlib.sha256(document).hexdigest()
 

@@ -4,6 +4,7 @@ import base64
 import email.message
 import hmac
 import re
+from contextlib import suppress
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -77,6 +78,10 @@ def _structured(body: bytes) -> tuple[dict[str, str], bytes]:
 
 def _document(data: bytes, content_type: str | None) -> bytes:
     """JSON as it is, text as a string, and anything else as a string of base64."""
+    if content_type is None:  # The structured format implies JSON, and SDKs leave the header out.
+        with suppress(InvalidMessage):
+            decoded(data, msgspec.Raw)
+            return data
     media_type, charset = _parsed(content_type)
     if media_type.endswith(("/json", "+json")):
         return data or b"null"
