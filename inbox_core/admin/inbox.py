@@ -17,6 +17,7 @@ from inbox_core.db.executor import Executor, Statement
 from inbox_core.errors import NotFound
 from inbox_core.lifecycle.names import CONSUMERS
 from inbox_core.receipt import Receipt
+from inbox_core.status import Status
 
 _IN_SCOPE = "tenant IS NOT DISTINCT FROM coalesce(%s, tenant)"
 _QUARANTINED = Statement(f"""
@@ -34,8 +35,10 @@ _RELEASE = Statement(f"""
         INSERT INTO {{schema}}.changes (subject, action, actor, reason)
         SELECT '{CONSUMERS}quarantined ' || id, %s, %s, %s FROM gone
     )
-    SELECT origin, body, envelope, place FROM gone
+    SELECT origin, body, envelope, place, (SELECT key FROM {{schema}}.work WHERE work.id = place)
+    FROM gone
 """)
+_LEAD_KEY = Statement("SELECT {schema}.lead_key(%s, %s)")
 _FREE_PLACE = Statement("SELECT {schema}.free_place(%s, %s)")
 
 
@@ -44,6 +47,7 @@ class Released(NamedTuple):
     body: bytes
     envelope: str | None
     place: int | None
+    key: str | None
 
 
 class Intake(Protocol):
@@ -119,8 +123,10 @@ class InboxView(View[MessageRecord]):
             executor = self._db.join(tx)
             released = self._release(executor, id, "resubmit", By.of(actor, reason))
             receipt = self._intake.resubmit(tx, released, message, self._tenant)
-            taker = None if receipt.duplicate else receipt.id
-            [(moved_to,)] = executor.run(_FREE_PLACE, released.place, taker)
+            # A duplicate's id may have been handed out, so it changes only as a last resort.
+            if receipt.duplicate and executor.run(_LEAD_KEY, released.place, receipt.id)[0][0]:
+                receipt = Receipt(receipt.id, True, Status.PENDING)
+            [(moved_to,)] = executor.run(_FREE_PLACE, released.place, receipt.id)
             return Receipt(moved_to or receipt.id, receipt.duplicate, receipt.status)
 
     def drop(self, id: int, *, actor: str | None = None, reason: str = "") -> None:

@@ -1,6 +1,7 @@
 """What replay and the quarantine need of an inbox."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -35,8 +36,11 @@ class AdminIntake:
     ) -> Receipt:
         if message is None:
             message = self._mapped(released)
-        elif isinstance(message, bytes):
-            message = from_document(message)
+        else:
+            if isinstance(message, bytes):
+                message = from_document(message)
+            if isinstance(message, Message) and message.key is None:
+                message = replace(message, key=released.key)
         if tenant not in (None, getattr(message, "tenant", None) or ""):
             raise InvalidMessage("the message is for another tenant than this view's")
         if released.place is None:

@@ -24,8 +24,35 @@ BEGIN
     RETURN _row.id;
 END $$;
 
--- Let a place's key move on. `_taker`, a message that this transaction has just accepted, takes the
--- place if it has the same key, and then its new id is returned.
+-- If it is a place's turn, make `_copy`, which waits behind it, the key's head. It keeps its id.
+CREATE OR REPLACE FUNCTION lead_key(_place bigint, _copy bigint) RETURNS boolean
+LANGUAGE plpgsql PINNED AS $$
+DECLARE
+    _held work;
+BEGIN
+    SELECT * INTO _held FROM work WHERE id = _place;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    -- Heads are chosen under the lane's lock, or a claim could choose a second one.
+    INSERT INTO lanes (lane) VALUES (_held.lane) ON CONFLICT DO NOTHING;
+    PERFORM FROM lanes WHERE lane = _held.lane FOR UPDATE;
+    UPDATE work SET status = 'pending', holds_key = true
+    WHERE id = _copy AND id > _place AND status = 'queued' AND attempts = 0
+      AND (lane, tenant, key) = (_held.lane, _held.tenant, _held.key)
+      AND NOT EXISTS (
+          SELECT FROM work
+          WHERE lane = _held.lane AND tenant = _held.tenant AND key = _held.key AND holds_key
+      ) AND NOT EXISTS (
+          SELECT FROM work
+          WHERE lane = _held.lane AND tenant = _held.tenant AND key = _held.key
+            AND status = 'queued' AND id < _place
+      );
+    RETURN FOUND;
+END $$;
+
+-- Let a place's key move on. `_taker` takes the place if it waits behind it, untried, and then its
+-- new id is returned.
 CREATE OR REPLACE FUNCTION free_place(_place bigint, _taker bigint) RETURNS bigint
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
@@ -37,7 +64,8 @@ BEGIN
         RETURN NULL;
     END IF;
     DELETE FROM work
-    WHERE id = _taker AND (lane, tenant, key) = (_held.lane, _held.tenant, _held.key)
+    WHERE id = _taker AND id > _place AND status = 'queued' AND attempts = 0
+      AND (lane, tenant, key) = (_held.lane, _held.tenant, _held.key)
     RETURNING * INTO _new;
     IF FOUND THEN
         -- An update, because a claim that waits for this row would pass over a deleted one.

@@ -1,5 +1,6 @@
 """One incoming message on its way to the inbox or the quarantine."""
 
+import json
 from contextlib import suppress
 
 from inbox_core.content.names import MAX_ID_BYTES, as_text, checked
@@ -33,11 +34,25 @@ class Arrival:
     def refused(self) -> Refused:
         """With its tenant and its key, as far as they can be told."""
         source, incoming, message = self._source, self._incoming, self.message
-        refused = Refused(source.name, incoming.body, None, incoming.envelope, incoming.mark)
+        refused = Refused(source.name, incoming.body, None, incoming.envelope)
         with suppress(Exception):
             tenant = message.tenant if message else source.tenant_of(incoming)
             refused = refused._replace(tenant=tenant_of(tenant))
             key = as_text(message.key if message else source.key_of(incoming))
             lane = consumer_lane(checked("consumer", (message or source).consumer))
             refused = refused._replace(lane=lane, key=checked("key", key, MAX_ID_BYTES))
-        return refused
+        return refused._replace(mark=self._mark(refused))
+
+    def _mark(self, refused: Refused) -> bytes:
+        """Tells apart two with the same body. Two that are taken for copies lose one of them."""
+        source, incoming, message = self._source, self._incoming, self.message
+        events = {name: it for name, it in incoming.headers.items() if name.startswith("event_")}
+        mark: list[object] = [refused.tenant, refused.lane, refused.key, events]
+        mark += [incoming.id, incoming.type, incoming.key]
+        if message:
+            mark += [message.source, message.id, message.consumer, message.type, message.version]
+        # Then any of the broker's details may be what makes it another message.
+        is_unmapped = incoming.fault or (source.mapping and not message)
+        if is_unmapped or incoming.id is None or refused.tenant is None:
+            mark += [incoming.headers, incoming.properties]
+        return json.dumps(mark, sort_keys=True, default=str).encode()

@@ -1,7 +1,6 @@
 """A BullMQ queue as a source. Needs the `bullmq` extra."""
 
 import asyncio
-import json
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from inbox_core.errors import Unavailable
+from inbox_core.errors import InvalidSetting, Unavailable
 from inbox_core.ingress.brokers.incoming import Incoming
 from inbox_core.ingress.brokers.source import IDLE_WAIT, Reader, Source
 from inbox_core.options import LARGEST_COUNT, Duration, seconds
@@ -35,6 +34,9 @@ class BullMQ(Source):
 
     def __post_init__(self) -> None:
         self._require("bullmq", "bullmq")
+        is_url = isinstance(self.redis, str) and self.redis.startswith(("redis://", "rediss://"))
+        if not (is_url or isinstance(self.redis, Mapping)):
+            raise InvalidSetting("BullMQ needs a redis:// or rediss:// URL, or redis-py's settings")
         self._lease = seconds("lease", self.lease, least=1)
         self._check(f"bullmq:{self.queue}")
 
@@ -91,12 +93,7 @@ class _Reader:
             if wait:
                 await self._backend.waitForJob(IDLE_WAIT)
             return None
-        data = raw.get("data", "")
-        try:
-            json.loads(data)
-        except (ValueError, RecursionError):
-            raw["data"] = "{}"  # For the client's sake. The quarantine gets the real thing.
-        job = await self._worker.nextJobFromJobData(raw, id, 0, 0, self._token)
+        job = await self._worker.nextJobFromJobData(self._parsable(raw, id), id, 0, 0, self._token)
         if job.deferredFailure not in (None, _STALLED):  # A child has failed its parent.
             from bullmq import UnrecoverableError
 
@@ -106,8 +103,23 @@ class _Reader:
         properties = {"job_id": id, "timestamp": raw.get("timestamp"), "opts": raw.get("opts")}
         # A number is the queue's own counter: a resend gets another, and a new queue repeats it.
         own_id = None if id.isdigit() else id
-        body = data.encode(errors="surrogateescape")
+        body = raw.get("data", "").encode(errors="surrogateescape")
         return Incoming.of(body, {}, properties, id=own_id, type=job.name)
+
+    def _parsable(self, raw: dict[str, str], id: str) -> dict[str, str]:
+        """Less the fields that the client would raise on. The message is made from `raw` itself."""
+        from bullmq import Job
+
+        def parses(fields: dict[str, str]) -> bool:
+            try:
+                Job.fromJSON(self._worker, fields, id)
+            except Exception:
+                return False
+            return True
+
+        if parses(raw):
+            return raw
+        return {"data": "{}"} | {name: it for name, it in raw.items() if parses({name: it})}
 
     async def _close(self) -> None:
         from bullmq.redis_connection import loadScript

@@ -13,7 +13,10 @@ from inbox_core.errors import InvalidMessage
 
 @dataclass(frozen=True)
 class Incoming:
-    """`id`, `type` and `key` are the producer's, where it gave them in the broker's usual way."""
+    """`id`, `type` and `key` are the producer's, where it gave them in the broker's usual way.
+
+    One with a `fault` couldn't be read whole, and is never mapped.
+    """
 
     body: bytes = field(repr=False)
     id: str | None = None
@@ -21,6 +24,7 @@ class Incoming:
     key: str | None = None
     headers: Mapping[str, str] = field(repr=False, default_factory=dict)
     properties: Mapping[str, str] = field(repr=False, default_factory=dict)
+    fault: str | None = None
 
     @classmethod
     def of(
@@ -57,12 +61,6 @@ class Incoming:
     def envelope(self) -> str:
         """All but the body. This format is stored data."""
         return json.dumps({name: it for name, it in vars(self).items() if name != "body"})
-
-    @property
-    def mark(self) -> bytes:
-        """Tells apart two with the same body. With no id, only the broker's details can."""
-        details = self.id or [self.headers, self.properties]
-        return json.dumps([details, self.type, self.key], sort_keys=True).encode()
 
 
 def _text(value: object) -> str:

@@ -1,5 +1,6 @@
 """A Kafka topic as a source. Needs the `kafka` extra."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -19,6 +20,8 @@ _REQUIRED = {
     "enable.auto.offset.store": False,
     "enable.partition.eof": False,
 }
+_TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+_NO_SETTING = "inbox.no.such.setting"
 _REBALANCING = {"REBALANCE_IN_PROGRESS", "ILLEGAL_GENERATION", "STALE_MEMBER_EPOCH"}
 
 
@@ -34,16 +37,42 @@ class Kafka(Source):
     def __post_init__(self) -> None:
         self._require("confluent_kafka", "kafka")
         checked("group", self.group, error=InvalidSetting)
+        if not (isinstance(self.topic, str) and _TOPIC.fullmatch(self.topic)):
+            raise InvalidSetting("a Kafka topic is one name, of letters, digits, '.', '_' and '-'")
+        config = {"bootstrap.servers": self.config} if isinstance(self.config, str) else self.config
+        if not isinstance(config, Mapping):
+            raise InvalidSetting("Kafka needs the bootstrap servers as text, or a dict of settings")
+        self._settings = {**_DEFAULTS, **config, **_REQUIRED, "group.id": self.group}
+        _check_settings(self._settings)
         self._check(f"kafka:{self.topic}")
 
     def open(self) -> Reader:
-        config = {"bootstrap.servers": self.config} if isinstance(self.config, str) else self.config
-        return _Reader({**_DEFAULTS, **config, **_REQUIRED, "group.id": self.group}, self.topic)
+        return _Reader(self._settings, self.topic)
 
     def explain(self, error: BaseException) -> str | None:
         from confluent_kafka import KafkaException
 
         return str(error.args[0].name()) if isinstance(error, KafkaException) else None
+
+
+def _check_settings(settings: dict[str, Any]) -> None:
+    """The client takes settings in order, so a last one that can't exist stops it from starting."""
+    from confluent_kafka import Consumer
+
+    # The client asks for the group first, and a plugin brings settings of its own.
+    tried = {
+        name: it for name, it in settings.items() if name in ("group.id", "plugin.library.paths")
+    }
+    for name, value in settings.items():
+        tried[name] = value
+        try:
+            Consumer({**tried, _NO_SETTING: ""}).close()
+        except Exception as error:  # Its text may quote a secret.
+            if _NO_SETTING not in str(error):
+                break
+    else:
+        return
+    raise InvalidSetting(f"Kafka's client has no setting {name!r}, or refuses its value")
 
 
 class _Reader:

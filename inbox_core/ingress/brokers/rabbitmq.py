@@ -2,13 +2,14 @@
 
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import amqp
 import kombu
 
 from inbox_core.errors import InvalidSetting
+from inbox_core.ingress.brokers.amqp_properties import UNDECODABLE, salvaged
 from inbox_core.ingress.brokers.incoming import Incoming
 from inbox_core.ingress.brokers.source import IDLE_WAIT, Reader, Source
 from inbox_core.outbox.destinations.publisher import bounded, drop
@@ -59,7 +60,7 @@ class _Reader:
         self._connection = connection
         self._arrived: deque[tuple[int, Incoming]] = deque()
         self._last_tag = 0
-        self._undecodable: str | None = None
+        self._undecodable: tuple[bytes, str] | None = None
         self._on_frame = connection.connection.on_inbound_frame
         connection.connection.on_inbound_frame = self._on_any_frame
         self._channel = connection.channel()
@@ -101,19 +102,23 @@ class _Reader:
         kind, channel, payload = frame
         try:
             return self._on_frame(frame)
-        except (ValueError, OverflowError, OSError, amqp.FrameSyntaxError):
+        except UNDECODABLE as error:
             if kind != _CONTENT_HEADER:
                 raise
-            self._undecodable = payload[12:].hex()  # What follows the class and the body's size.
+            fault = f"its AMQP properties can't be decoded: {type(error).__name__}: {error}"
+            self._undecodable = payload[12:], fault  # What follows the class and the body's size.
             return self._on_frame((kind, channel, payload[:12] + b"\0\0"))
 
     def _on_message(self, message: amqp.Message) -> None:
         route, properties = message.delivery_info, dict(message.properties)
+        fault = None
+        if self._undecodable:
+            (raw, fault), self._undecodable = self._undecodable, None
+            properties = salvaged(raw) | {"undecodable": raw.hex()}
         headers = properties.pop("application_headers", None) or {}
         for name in _COUNTERS:
             headers.pop(name, None)
         properties |= {"exchange": route["exchange"], "routing_key": route["routing_key"]}
-        properties["undecodable"], self._undecodable = self._undecodable, None
         incoming = Incoming.of(
             bytes(message.body or b""),
             headers,
@@ -121,4 +126,6 @@ class _Reader:
             id=properties.get("message_id"),
             type=properties.get("type") or route["routing_key"],
         )
+        if fault:
+            incoming = replace(incoming, fault=fault)
         self._arrived.append((route["delivery_tag"], incoming))

@@ -11,6 +11,7 @@ from inbox_core.content.names import MAX_HEADER_BYTES, Identifier, checked
 from inbox_core.errors import InboxError, InvalidMessage, InvalidSetting
 from inbox_core.inbox.message import DEFAULT_CONSUMER, Message
 from inbox_core.ingress.brokers.incoming import Incoming
+from inbox_core.lifecycle.callables import check_callable
 from inbox_core.lifecycle.failure import chain
 from inbox_core.options import count
 from inbox_core.outbox.emit import CORRELATION_HEADER
@@ -68,6 +69,8 @@ class Source(ABC):
 
     def message(self, incoming: Incoming) -> Message | None:
         """None if the mapping ignores it. Raises only `InvalidMessage`."""
+        if incoming.fault:
+            raise InvalidMessage(incoming.fault)
         try:
             message = (self.mapping or self._as_sent)(incoming)
             if message is None:
@@ -127,6 +130,9 @@ class Source(ABC):
         for option in "key", "mapping":
             if not (getattr(self, option) is None or callable(getattr(self, option))):
                 raise InvalidSetting(f"{option} must be a function that takes an Incoming")
+        for function in self.tenant, self.key, self.mapping:
+            if callable(function):
+                check_callable(function, "incoming")
 
     def _require(self, module: str, extra: str) -> None:
         if importlib.util.find_spec(module) is None:

@@ -5,6 +5,7 @@ import re
 import time
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from inbox_core.errors import InvalidSetting, Unavailable
 from inbox_core.ingress.brokers.incoming import Incoming
@@ -15,6 +16,7 @@ _MOST_AT_ONCE = 10
 # Seconds. A stop must wait for it, since an abandoned poll can still be given messages.
 _LONG_POLL = 2
 _REGION = re.compile(r"https://sqs\.([a-z0-9-]+)\.amazonaws\.com")
+_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 # Not the receive count, which changes from one delivery to the next.
 _ATTRIBUTES = ["SentTimestamp", "MessageGroupId", "MessageDeduplicationId", "SequenceNumber"]
 
@@ -45,13 +47,23 @@ class SQS(Source):
 
             region = _REGION.match(self.url)
             config = Config(connect_timeout=5, read_timeout=10, retries={"max_attempts": 1})
-            self.client = boto3.Session().client("sqs", region and region[1], config=config)
+            self.client = boto3.Session().client(
+                "sqs", region and region[1], endpoint_url=_endpoint(self.url), config=config
+            )
         return _Reader(self.client, self.url, self._queue, self._lease, self.batch)
 
     def explain(self, error: BaseException) -> str | None:
         from botocore.exceptions import ClientError
 
         return str(error.response["Error"].get("Code")) if isinstance(error, ClientError) else None
+
+
+def _endpoint(url: str) -> str | None:
+    """boto3 ignores a queue's host, and would send an emulator's requests to AWS."""
+    parts = urlsplit(url)
+    if (parts.hostname or "").endswith(_AWS_HOSTS):
+        return None
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
 class _Reader:

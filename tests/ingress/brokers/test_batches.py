@@ -98,3 +98,73 @@ def test_a_mapping_can_ignore_a_message_and_a_binary_key_is_kept_as_its_digest(s
 def test_two_sources_cannot_share_a_name(inbox):
     with pytest.raises(InvalidSetting, match="two sources"):
         register(inbox, [source(), source()])
+
+
+def test_two_tenants_bad_messages_with_one_id_each_hold_their_key(shop, sql):
+    for tenant in "ttu":
+        batch = sent("a", b"{", shop=tenant), sent("b", shop=tenant)
+        store(shop, *batch, tenant=lambda it: it.headers["shop"])
+    drain(shop)
+
+    kept = shop.admin.all_tenants().quarantined()
+    assert ([(it.tenant, it.key) for it in kept], sql.effects()) == ([("u", "k"), ("t", "k")], [])
+
+
+@pytest.mark.parametrize(
+    ("header", "mapping", "rows"),
+    [
+        ("trace", None, 1),
+        ("event_tenant", None, 2),
+        ("shop", lambda it: it.json(), 2),
+        ("shop", lambda it: Message(it.headers["shop"], "test", "thing", it.body), 2),
+        ("shop", lambda it: Message("a", it.headers["shop"], "thing", it.body), 2),
+    ],
+)
+def test_only_copies_share_a_row_in_the_quarantine(shop, records, header, mapping, rows):
+    store(shop, *(sent("a", b"{", **{header: it}) for it in "121"), mapping=mapping)
+
+    assert records.count_quarantined() == rows
+
+
+@pytest.mark.parametrize("is_next", [True, False])
+def test_a_copy_that_was_stored_meanwhile_runs_in_the_originals_turn(shop, records, sql, is_next):
+    store(shop, sent("first"))
+    store(shop, sent("a"), mapping=lambda it: it.headers["missing"])
+    store(shop, sent("b"), sent("a"), sent("c"))
+    if is_next:
+        drain(shop)
+    [copy] = records.list(message_id="a")
+    register(shop, [source()])
+
+    receipt = records.resubmit(records.quarantined()[0].id)
+    drain(shop)
+
+    assert (sql.effects(), sql.count("inbox.work")) == (["first", "a", "b", "c"], 0)
+    assert (receipt.duplicate, receipt.id == copy.id) == (True, is_next)
+    assert records.get(receipt.id).message_id == "a"
+
+
+def test_a_copy_ahead_of_the_turn_stays_where_it_is(shop, records, sql):
+    store(shop, sent("a", b"1"), sent("b"), sent("a", b"2"), sent("c"))
+
+    records.resubmit(records.quarantined()[0].id, Message("a", "test", "thing", b"1"))
+    drain(shop)
+
+    assert sql.effects() == ["a", "b", "c"]
+
+
+def test_a_corrected_message_with_no_key_gets_the_originals(shop, records, sql):
+    store(shop, sent("a", b"{"), sent("b"))
+
+    receipt = records.resubmit(records.quarantined()[0].id, message("a"))
+    drain(shop)
+
+    assert (sql.effects(), records.get(receipt.id).key) == (["a", "b"], "k")
+
+
+@pytest.mark.parametrize("option", ["mapping", "key", "tenant"])
+def test_an_async_function_is_refused(option):
+    async def choose(incoming): ...
+
+    with pytest.raises(InvalidSetting, match="choose is async"):
+        source(**{option: choose})

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from datetime import UTC, datetime
 
 import amqp
 import pytest
@@ -115,3 +116,83 @@ def test_a_missing_client_names_its_extra(monkeypatch):
 
     with pytest.raises(InvalidSetting, match=r"celery-inbox\[bullmq\]"):
         BullMQ("redis://127.0.0.1", "q")
+
+
+@only("RabbitMQ")
+def test_a_message_with_an_undecodable_header_is_not_mapped_and_holds_its_key(
+    broker, inbox, records, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("amqp.serialization.calendar.timegm", lambda _: 1_800_000_000_000)
+        broker.send("odd", headers={"at": datetime.now(UTC), "n": 1, "event_key": "k"})
+
+    with consuming(inbox, broker.source(mapping=lambda _: None)):
+        [kept] = wait_until(records.quarantined, "the quarantine")
+
+    envelope = json.loads(records.get_quarantined(kept.id).envelope)
+    assert (kept.key, envelope["id"], envelope["type"]) == ("k", "odd", "thing")
+    assert "properties can't be decoded" in kept.error
+
+
+@only("SQS")
+def test_an_emulators_url_is_its_endpoint(broker):
+    def endpoint(url):
+        source = SQS(url)
+        source.open()  # This sends nothing.
+        return source.client.meta.endpoint_url
+
+    aws = "https://sqs.eu-west-1.amazonaws.com"
+    assert endpoint(f"{broker.address}1/q") == broker.address.rstrip("/")
+    assert endpoint(f"{aws}/1/q") == aws
+
+
+@only("BullMQ")
+def test_a_job_with_fields_that_the_client_cannot_parse_is_stored(broker, inbox, records):
+    broker.send("odd", b"[1]")
+    fields = {"timestamp": "1.5", "progress": "{", "opts": "[]"}
+    broker.runner.run(broker.jobs.client.hset(f"bull:{broker.queue}:odd", mapping=fields))
+
+    with consuming(inbox, broker.source()):
+        [it] = wait_until(records.list, "the job")
+
+    assert (it.message_id, it.type, records.get(it.id).document) == ("odd", "thing", "[1]")
+    assert broker.left() == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: Kafka("", ["a", "b"], group="g"), "one name"),
+        (lambda: Kafka("", "a,b", group="g"), "one name"),
+        (lambda: Kafka("", "^a.*", group="g"), "one name"),
+        (lambda: Kafka({"sasl.pasword": "hunter2"}, "a", group="g"), "'sasl.pasword'"),
+        (lambda: Kafka({"security.protocol": "hunter2"}, "a", group="g"), "'security.protocol'"),
+        (lambda: BullMQ("amqp://:hunter2@127.0.0.1", "q"), "redis://"),
+        (lambda: BullMQ(None, "q"), "redis://"),
+    ],
+)
+def test_a_source_that_could_never_work_is_refused(make, reason):
+    with pytest.raises(InvalidSetting, match=reason) as refusal:
+        make()
+
+    assert "hunter2" not in f"{refusal.value} {refusal.value.__context__}"
+
+
+@only("Kafka")
+def test_each_partition_is_committed_as_far_as_it_was_acknowledged(broker):
+    def send(partition):
+        broker.producer.produce(broker.queue, b"{}", partition=partition)
+        assert broker.producer.flush(10) == 0
+
+    for partition in 0, 1, 1, 2, 2, 2:
+        send(partition)
+
+    with closing(broker.source().open()) as reader:
+        for _ in range(6):
+            wait_until(lambda: reader.take(True), "a record")
+        reader.acknowledge()
+        send(1)
+        wait_until(lambda: reader.take(True), "the record that isn't acknowledged")
+
+    partitions = [broker.client.TopicPartition(broker.queue, it) for it in range(3)]
+    assert [it.offset for it in broker.watcher.committed(partitions, 10)] == [1, 2, 3]
