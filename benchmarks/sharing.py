@@ -9,8 +9,8 @@ def measure():
     accept_all(orders(30_000), consumer="groups")
     yield "group", handled_per_second(30_000)
 
-    accept_all(orders(100_000), consumer="batches")
-    yield "batch", handled_per_second(100_000)
+    accept_all(orders(200_000), consumer="batches")
+    yield "batch", handled_per_second(200_000)
 
     sql("CREATE TABLE totals AS SELECT generate_series(0, 2) AS id, 0 AS total")
     for name, consumer in {"singly": "default", "group": "groups", "batch": "batches"}.items():

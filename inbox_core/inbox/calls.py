@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+
+import msgspec
 
 import inbox_core.tracing as tracing
 from inbox_core.errors import InvalidPayload, UnknownType
@@ -19,7 +20,7 @@ Failures = dict[int, BaseException]
 _NO_SPAN = nullcontext()
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct, frozen=True, gc=False):
     job: Job
     message: Claimed
     handler: Handler | None
@@ -31,7 +32,7 @@ def units(calls: Iterable[Call]) -> list[list[Call]]:
     filling: dict[tuple[Handler | None, str | None], int] = {}
     latest_of_key: dict[object, int] = {}
     for call in calls:
-        job, message, handler = call
+        job, message, handler = call.job, call.message, call.handler
         at = filling.get((handler, message.tenant), -1)
         is_full = at < 0 or handler is None or len(found[at]) == handler.size
         if is_full or (job.key and latest_of_key.get(job.key, at) > at):
@@ -53,7 +54,7 @@ def invoke(
 
     `keep` is told whether the application's listeners are waiting to hear of a commit.
     """
-    _, first, handler = calls[0]
+    first, handler = calls[0].message, calls[0].handler
     if handler is None:
         raise UnknownType(
             f"consumer {consumer!r} has no handler for type {first.type!r},"

@@ -107,7 +107,7 @@ class Commits:
 
     def _record(self, calls: Sequence[Call], failures: Failures, *, keyed_too: bool) -> None:
         """A keyed message may fail only once those ahead of it have completed."""
-        for job, _, _ in calls:
+        for job in (call.job for call in calls):
             if job.id in failures and self._claim.may_run(job) and (keyed_too or not job.key):
                 self._claim.failed(job, failures[job.id])
 

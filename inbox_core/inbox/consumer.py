@@ -68,4 +68,4 @@ class Consumer(Lane):
         handler = self.handlers.find(type, version, source)
         policy = handler.policy if handler else self._policy
         job = Job(id, attempt, waited, troubled, type, policy, key and (tenant, key))
-        return Call(job, Claimed._make(row), handler)
+        return Call(job, Claimed(*row), handler)

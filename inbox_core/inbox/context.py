@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from typing import NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
@@ -13,7 +13,7 @@ from inbox_core.inbox.message import Message
 from inbox_core.inbox.transaction import HandlerTransaction
 
 
-class Claimed(NamedTuple):
+class Claimed(msgspec.Struct, frozen=True, gc=False):
     """A row of the `claimed_messages` function."""
 
     id: int

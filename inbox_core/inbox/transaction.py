@@ -18,12 +18,10 @@ from inbox_core.inbox.session import HandlerSession
 from inbox_core.lifecycle.claim import Claim, Job, id_array
 
 # The name lets the reaper find this backend and end it.
-_BEGIN = """BEGIN READ WRITE;
-SET LOCAL application_name = 'celery-inbox {token}';
-DECLARE celery_inbox_guard CURSOR WITH HOLD FOR SELECT "{schema}".refuse_commit();"""
+_GUARD = """SET LOCAL application_name = 'celery-inbox {token}';
+DECLARE celery_inbox_guard NO SCROLL CURSOR WITH HOLD FOR SELECT "{schema}".refuse_commit();"""
 _COMPLETE = """CLOSE celery_inbox_guard;
-CALL "{schema}".finish('{token}', '%s', 'completed');
-COMMIT;"""
+CALL "{schema}".finish('{token}', '%s', 'completed');"""
 # A shared transaction holds many messages' locks, so it gives way long before a deadlock is found.
 _SHARED = b"SET LOCAL lock_timeout = 50;"
 _SAVEPOINT = b"SAVEPOINT celery_inbox;"
@@ -43,7 +41,7 @@ class Transactions:
         self.engine = claim.db.engine
         self.sessions = sessions
         names = {"token": claim.token, "schema": claim.db.schema}
-        self._begin = _BEGIN.format_map(names).encode()
+        self._guard = _GUARD.format_map(names).encode()
         self._complete = _COMPLETE.format_map(names).encode()
 
     def begin(self, *, shared: bool = False, savepoint: bool = False) -> None:
@@ -51,7 +49,7 @@ class Transactions:
         if self.link.idle:
             driver = self.link.driver
             driver.autocommit, driver.read_only = False, True
-            script = self._begin + script
+            script = b"BEGIN READ WRITE;" + self._guard + script
         if script:
             self.link.send(script)
 
@@ -68,8 +66,8 @@ class Transactions:
     def complete(self, jobs: Sequence[Job], has_listeners: bool = False) -> None:
         script = self._complete % id_array(job.id for job in jobs).encode()
         # Listeners mustn't run inside the next message's transaction.
-        if not has_listeners and self._claim.has_more_than(len(jobs)):
-            script += self._begin
+        goes_on = not has_listeners and self._claim.has_more_than(len(jobs))
+        script += b"COMMIT AND CHAIN;" + self._guard if goes_on else b"COMMIT;"
         try:
             self.link.send(script)
         except errors.InvalidCursorName:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Row, Statement
 from inbox_core.db.link import TIMEOUT, Link
@@ -29,8 +31,8 @@ _CUT_OFF = Statement("SELECT {schema}.cut_off(%s)")
 _FAIL = Statement("SELECT {schema}.fail(%s, %s, %s, %s, %s, %s, %s)")
 
 
-class Job(NamedTuple):
-    """One attempt at one row of work."""
+class Job(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """One attempt at one row of work. Thousands at once would keep the garbage collector busy."""
 
     id: int
     attempt: int

@@ -91,7 +91,7 @@ class Listener:
             due = [name for name, seconds in waits.items() if seconds == 0]
             wants_more = self._on_due(due)
             if due:
-                self._stopped.wait(_FASTEST_POLL if wants_more else _SLOWEST_POLL / 2)
+                self._stopped.wait(_FASTEST_POLL if wants_more else _SLOWEST_POLL)
                 active_at = time.monotonic()
                 continue
             quiet_for = time.monotonic() - active_at

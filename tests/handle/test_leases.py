@@ -98,7 +98,7 @@ def test_a_lost_answer_to_commit_does_not_become_a_retry(proxy, records, sql):
     inbox.consumers["default"].claim_size = 2
     first, second = inbox.accept_many([message("first"), message("second")])
 
-    proxy.lose_answer_to(b"COMMIT;")
+    proxy.lose_answer_to(b";COMMIT")
     drain_through_errors(inbox)
     drain(inbox)
 
@@ -117,7 +117,7 @@ def test_when_the_outcome_cannot_be_learnt_the_claim_is_left_to_its_lease(
     cut_off.consumers["default"].claim_size = 2
     _, second = cut_off.accept_many([message("first"), message("second")])
 
-    proxy.lose_answer_to(b"COMMIT;", then=partial(proxy.fail, outage))
+    proxy.lose_answer_to(b";COMMIT", then=partial(proxy.fail, outage))
     with suppress(Unavailable):
         drain(cut_off)
 

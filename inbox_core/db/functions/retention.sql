@@ -77,8 +77,12 @@ BEGIN
     SELECT array_agg(id) FILTER (WHERE starts_with(lane, _prefix)), count(*), max(finished_at)
     INTO _ids, _seen, _reached
     FROM (
-        SELECT id, lane, finished_at FROM outcomes
-        WHERE finished_at BETWEEN _from AND _until ORDER BY finished_at LIMIT _limit
+        SELECT it.* FROM unnest('{completed, discarded}'::status[]) AS wanted, LATERAL (
+            SELECT id, lane, finished_at FROM outcomes
+            WHERE status = wanted AND finished_at BETWEEN _from AND _until
+            ORDER BY finished_at LIMIT _limit
+        ) AS it
+        ORDER BY finished_at LIMIT _limit
     ) AS old;
     IF _rule = 'keep_payloads' THEN
         PERFORM erase_payloads(_ids, _keep);

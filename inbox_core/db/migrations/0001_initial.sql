@@ -142,8 +142,7 @@ CREATE TABLE outcomes (
     tenant text COLLATE "C" NOT NULL
 );
 
-CREATE INDEX outcomes_finished ON outcomes (finished_at);
-CREATE INDEX outcomes_discarded ON outcomes (id) WHERE status = 'discarded';
+CREATE INDEX outcomes_finished ON outcomes (status, finished_at);
 
 CREATE TABLE failures (
     work_id bigint NOT NULL,
