@@ -31,10 +31,6 @@ class Lane(ABC):
         self.served_at = 0.0
 
     @property
-    @abstractmethod
-    def longest_timeout(self) -> float: ...
-
-    @property
     def least_claim(self) -> int:
         """For work that is done in batches, whose pace says little about one job."""
         return 1

@@ -38,10 +38,6 @@ class Relay(Lane):
         self._is_down = False
 
     @property
-    def longest_timeout(self) -> float:
-        return self._policy.timeout
-
-    @property
     def least_claim(self) -> int:
         """A batch costs about one round trip, however slow. An outage is probed with one event."""
         batches = isinstance(self.destination, BatchDestination) and not self._is_down

@@ -89,7 +89,8 @@ class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _take_consumers(self, drains: Drains, queues: set[str]) -> None:
         drains.routing.check(queues)
-        lanes = self._lanes[drains.db] = drains.routing.lanes(queues)
+        lanes = drains.routing.lanes(queues)
+        self._lanes[drains.db] = [*lanes]
         longest = max((lane.longest_timeout for lane in lanes), default=0)
         drains.task.time_limit = drains.task.soft_time_limit = longest + _HARD_LIMIT_MARGIN
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from inbox_core import Inbox, InvalidSetting
 from inbox_core.content.names import checked
-from inbox_core.lifecycle.lane import Lane
+from inbox_core.inbox.consumer import Consumer
 from inbox_core.lifecycle.names import consumer_lane
 
 
@@ -27,7 +27,7 @@ class Routing:
     def queue_of(self, lane: str) -> str:
         return self._queues.get(lane, self.queue)
 
-    def lanes(self, queues: Iterable[str]) -> list[Lane]:
+    def lanes(self, queues: Iterable[str]) -> list[Consumer]:
         """The lanes on these queues that this process can serve."""
         return [it for it in self._inbox.consumers.values() if self.queue_of(it.name) in queues]
 

@@ -1,6 +1,5 @@
 """A kombu producer that matches the broker's confirms and returns to the sends that caused them."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,9 +46,8 @@ class ConfirmingProducer(kombu.Producer):  # type: ignore[misc]
         self._owed: Counter[int] = Counter()
         self._by_id: dict[str, list[int]] = {}
         for self._at, send in enumerate(sends):
-            self._owed[self._at] += (
-                1  # A send may publish several, and isn't done until it returns.
-            )
+            # A send may publish several, and isn't done until it returns.
+            self._owed[self._at] += 1
             try:
                 send(self)
             except Exception as error:
@@ -58,12 +56,10 @@ class ConfirmingProducer(kombu.Producer):  # type: ignore[misc]
                 results[self._at] = error
             self._settle(self._at)
         while self._unconfirmed:
-            began_at = time.monotonic()
             try:
                 self._broker.drain_events(timeout=TIMEOUT)
             except TimeoutError:
-                waited = time.monotonic() - began_at
-                raise TimeoutError(f"no confirm within {waited:.0f} s") from None
+                raise TimeoutError(f"no confirm within {TIMEOUT:.0f} s") from None
 
     def publish(self, body: Any, *args: Any, **options: Any) -> Any:
         # Celery's monitoring events have no id, and nobody need be listening for them.
