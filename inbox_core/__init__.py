@@ -15,7 +15,7 @@ from inbox_core.errors import (
     StateConflict,
     Unavailable,
 )
-from inbox_core.inbox.context import Context
+from inbox_core.inbox.context import AsyncContext, Context
 from inbox_core.inbox.inbox import Inbox
 from inbox_core.inbox.message import Message
 from inbox_core.lifecycle.observers import Observation
@@ -25,6 +25,7 @@ from inbox_core.receipt import Receipt
 from inbox_core.status import Status
 
 __all__ = [
+    "AsyncContext",
     "BacklogFull",
     "BatchError",
     "Context",

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-import sqlalchemy as sa
-
 from inbox_core.admin.admin import Admin
 from inbox_core.admin.audit import By
 from inbox_core.admin.filters import Box
@@ -58,7 +56,7 @@ class Intake(Protocol):
     def has_room(self, consumer: str) -> bool: ...
 
     def resubmit(
-        self, tx: sa.Connection, released: Released, message: Any, tenant: str | None
+        self, executor: Executor, released: Released, message: Any, tenant: str | None
     ) -> Receipt: ...
 
 
@@ -119,10 +117,9 @@ class InboxView(View[MessageRecord]):
         It takes the turn that the body had in its key. If it is refused too, the error is raised
         and the body stays.
         """
-        with self._db.begin() as tx:
-            executor = self._db.join(tx)
+        with self._db.begin() as executor:
             released = self._release(executor, id, "resubmit", By.of(actor, reason))
-            receipt = self._intake.resubmit(tx, released, message, self._tenant)
+            receipt = self._intake.resubmit(executor, released, message, self._tenant)
             # A duplicate's id may have been handed out, so it changes only as a last resort.
             if receipt.duplicate and executor.run(_LEAD_KEY, released.place, receipt.id)[0][0]:
                 receipt = Receipt(receipt.id, True, Status.PENDING)
@@ -131,8 +128,7 @@ class InboxView(View[MessageRecord]):
 
     def drop(self, id: int, *, actor: str | None = None, reason: str = "") -> None:
         """Delete a quarantined body for good. Its key moves on."""
-        with self._db.begin() as tx:
-            executor = self._db.join(tx)
+        with self._db.begin() as executor:
             released = self._release(executor, id, "drop", By.of(actor, reason))
             executor.run(_FREE_PLACE, released.place, None)
 

@@ -1,13 +1,15 @@
 """Makes an Engine from a URL, and refuses one that can't keep the promises."""
 
 import sys
+from typing import Any
 
 import sqlalchemy as sa
 
+from inbox_core.db.pooler import notice_pooler
 from inbox_core.errors import InvalidSetting
 
 # libpq's own defaults wait minutes for a server that has vanished.
-_CONNECTION_DEFAULTS = {
+CONNECTION_DEFAULTS = {
     "connect_timeout": "5",
     "keepalives_idle": "10",
     "keepalives_interval": "3",
@@ -19,9 +21,7 @@ _CONNECTION_DEFAULTS = {
 def engine_from(source: object) -> sa.Engine:
     """Opens no connection."""
     if isinstance(source, str | sa.URL):
-        return sa.create_engine(
-            _url(source), pool_size=10, max_overflow=10, pool_timeout=10, hide_parameters=True
-        )
+        return new_engine(_url(source))
     if not isinstance(source, sa.Engine):
         raise InvalidSetting(
             f"the database must be a URL, an Engine or a callable, not {type(source).__name__}"
@@ -44,6 +44,15 @@ def engine_from(source: object) -> sa.Engine:
     return source
 
 
+def new_engine(url: sa.URL, **options: Any) -> sa.Engine:
+    engine = sa.create_engine(
+        url, pool_size=10, max_overflow=10, pool_timeout=10, hide_parameters=True, **options
+    )
+    # The application may use this Engine too, and should find it ready for a pooler.
+    sa.event.listen(engine, "connect", lambda driver, record: notice_pooler(driver, record.info))
+    return engine
+
+
 def capacity(engine: sa.Engine) -> int:
     """How many connections the Engine's pool hands out at once."""
     pool = engine.pool
@@ -62,4 +71,4 @@ def _url(source: str | sa.URL) -> sa.URL:
         ) from None
     if url.drivername.partition("+")[0] not in ("postgres", "postgresql"):
         raise InvalidSetting(f"the database must be PostgreSQL, not {url.drivername}")
-    return url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query})
+    return url.set(drivername="postgresql+psycopg", query={**CONNECTION_DEFAULTS, **url.query})

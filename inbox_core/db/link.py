@@ -4,7 +4,8 @@ import os
 import select
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self, cast
 
 import psycopg
@@ -14,6 +15,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 
 from inbox_core.db.executor import Row, Statement, in_schema
+from inbox_core.db.pooler import notice_pooler
 from inbox_core.db.schema import MIGRATE_COMMAND
 from inbox_core.db.watchdog import watchdog
 from inbox_core.errors import Contended, SchemaMismatch, Unavailable
@@ -24,14 +26,22 @@ TIMEOUT = 10.0
 class Link:
     """An `Executor` whose statements each commit at once."""
 
-    def __init__(self, pool: sa.Pool, schema: str) -> None:
+    BEGIN, COMMIT, CHAIN = "BEGIN READ WRITE;", "COMMIT;", "COMMIT AND CHAIN;"
+
+    def __init__(self, pooled: sa.PoolProxiedConnection, schema: str) -> None:
         self.schema = schema
-        self.pooled = _checkout(pool)
+        self.pooled = pooled
         self.driver = cast(psycopg.Connection[Any], self.pooled.driver_connection)
         self._restore = self.driver.autocommit, self.driver.read_only
         self._cursor = psycopg.Cursor(self.driver, row_factory=tuple_row)
+        self.adapters = self._cursor.adapters
+        self.is_behind_pooler = False
         self._ending = threading.RLock()
         self._cut = self._closed = False
+
+    @classmethod
+    def from_pool(cls, pool: sa.Pool, schema: str) -> Self:
+        return cls(_checkout(pool), schema)
 
     def __enter__(self) -> Self:
         return self
@@ -53,23 +63,32 @@ class Link:
         return self.driver.pgconn.transaction_status == TransactionStatus.INERROR
 
     def run(self, statement: Statement, *parameters: object, timeout: float = TIMEOUT) -> list[Row]:
-        watchdog.set(self.cut, timeout)
-        try:
-            if not self.driver.autocommit:
-                self.driver.autocommit = True
+        with self._bounded(timeout):
+            self._prepare()
             self._cursor.execute(in_schema(statement, self.schema), parameters or None)
             return self._cursor.fetchall() if self._cursor.rownumber is not None else []
-        except (errors.LockNotAvailable, errors.DeadlockDetected) as error:
-            raise Contended("another open transaction holds the same message") from error
-        except (psycopg.OperationalError, errors.ReadOnlySqlTransaction) as error:
-            cause = f"no answer within {timeout:g} s" if self._cut else str(error).splitlines()[0]
-            raise Unavailable(f"the database is unavailable: {cause}") from error
-        except (errors.InvalidSchemaName, errors.UndefinedTable) as error:
-            raise SchemaMismatch(
-                f"schema {self.schema} is missing or damaged: run `{MIGRATE_COMMAND}`"
-            ) from error
-        finally:
-            watchdog.clear(self.cut)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Inside it, what is `run` commits together."""
+        with self._bounded(TIMEOUT):
+            self._prepare()
+            self.begin()
+        yield
+        with self._bounded(TIMEOUT):
+            self.commit()
+
+    def begin(self, script: bytes = b"") -> None:
+        """Open a transaction, and `send` the script in it."""
+        self.send(self.BEGIN.encode() + script)
+
+    def commit(self, last: bytes = b"", then: bytes | None = None) -> None:
+        """`send` the last script and commit. With `then`, open the next transaction with that."""
+        self.send(last + (self.COMMIT.encode() if then is None else self.CHAIN.encode() + then))
+
+    def hand_over(self) -> None:
+        """Before a handler gets the driver: any transaction that it opens itself is read-only."""
+        self.driver.autocommit, self.driver.read_only = False, True
 
     def send(self, script: bytes) -> None:
         """Run several statements in one round trip, below psycopg's handling of transactions.
@@ -88,7 +107,7 @@ class Link:
         if not self.idle and not self.broken:
             watchdog.set(self.cut, TIMEOUT)
             try:
-                self.driver.rollback()
+                self._roll_back()
             except psycopg.Error:
                 self.cut()
             finally:
@@ -133,6 +152,31 @@ class Link:
         if self.driver.read_only != read_only:
             self.driver.read_only = read_only
         self.pooled.close()
+
+    def _roll_back(self) -> None:
+        self.driver.rollback()
+
+    def _prepare(self) -> None:
+        self.is_behind_pooler = notice_pooler(self.driver, self.pooled.info)
+        if not self.driver.autocommit:
+            self.driver.autocommit = True
+
+    @contextmanager
+    def _bounded(self, timeout: float) -> Iterator[None]:
+        watchdog.set(self.cut, timeout)
+        try:
+            yield
+        except (errors.LockNotAvailable, errors.DeadlockDetected) as error:
+            raise Contended("another open transaction holds the same message") from error
+        except (psycopg.OperationalError, errors.ReadOnlySqlTransaction) as error:
+            cause = f"no answer within {timeout:g} s" if self._cut else str(error).splitlines()[0]
+            raise Unavailable(f"the database is unavailable: {cause}") from error
+        except (errors.InvalidSchemaName, errors.UndefinedTable) as error:
+            raise SchemaMismatch(
+                f"schema {self.schema} is missing or damaged: run `{MIGRATE_COMMAND}`"
+            ) from error
+        finally:
+            watchdog.clear(self.cut)
 
 
 def _checkout(pool: sa.Pool) -> sa.PoolProxiedConnection:

@@ -1,5 +1,10 @@
 """Runs our statements inside a caller's transaction, of whichever library."""
 
+import itertools
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -8,49 +13,74 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from sqlalchemy.orm import Session, scoped_session
 
-from inbox_core.db.executor import Executor, Row, Statement, in_schema
+from inbox_core.db.executor import Row, Statement, in_schema
 from inbox_core.errors import InvalidSetting
 
-Transaction = Session | scoped_session[Any] | sa.Connection | psycopg.Connection[Any]
-Address = tuple[str | None, int, str | None]
+
+class Joined(ABC):
+    """An `Executor` in a caller's transaction. Its errors are that library's own.
+
+    `address` tells databases apart, and is None if it can only be ours.
+    """
+
+    address: Hashable
+    driver: Any
+
+    @abstractmethod
+    def run(self, statement: Statement, *parameters: object) -> list[Row]: ...
 
 
-def joined(tx: Transaction, schema: str) -> tuple[Executor, Address]:
-    """Database errors reach the caller as that library's own: the transaction is the caller's."""
+Transaction = Session | scoped_session[Any] | sa.Connection | psycopg.Connection[Any] | Joined
+
+
+def joined(tx: Transaction | None, schema: str) -> Joined:
     if isinstance(tx, Session | scoped_session):
         tx = tx.connection()
-    executor: Executor
-    driver: Any
     if isinstance(tx, sa.Connection):
-        executor, driver = _SqlAlchemy(tx, schema), tx.connection.driver_connection
-    elif isinstance(tx, psycopg.Connection):
-        executor, driver = _Psycopg(tx, schema), tx
-    else:
-        raise InvalidSetting(
-            f"tx must be a Session, a Connection or a psycopg connection, not {type(tx).__name__}"
-        )
-    _refuse_autocommit(driver)
+        return _SqlAlchemy(tx, schema)
+    if isinstance(tx, psycopg.Connection):
+        return _Psycopg(tx, schema)
+    if isinstance(tx, Joined):
+        return tx
+    kind = type(tx).__name__
+    if kind.lower().startswith("async"):
+        raise InvalidSetting(f"tx is an {kind}: await the method whose name ends in _async")
+    raise InvalidSetting(f"tx must be a Session, a Connection or a psycopg connection, not {kind}")
+
+
+def address_of(driver: Any) -> Hashable:
+    """For psycopg's connections, old and new, which must be able to roll back."""
     info = driver.info
-    return executor, (info.host, info.port, info.dbname)
+    refuse_autocommit(driver.autocommit and info.transaction_status == TransactionStatus.IDLE)
+    return info.host, info.port, info.dbname
 
 
-def _refuse_autocommit(connection: Any) -> None:
-    if connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE:
+def refuse_autocommit(is_autocommit: bool) -> None:
+    if is_autocommit:
         raise InvalidSetting(
             "tx is in autocommit mode, so there is no transaction to join and a rollback would"
             " undo nothing: open a transaction first"
         )
 
 
-class _SqlAlchemy:
+class _SqlAlchemy(Joined):
     def __init__(self, connection: sa.Connection, schema: str) -> None:
         self._connection = connection
         self._schema = schema
+        pooled, dialect = connection.connection, connection.dialect
+        self.driver = pooled.driver_connection
+        self._is_asyncpg = dialect.driver == "asyncpg"
+        if self._is_asyncpg:
+            refuse_autocommit(dialect.detect_autocommit_setting(pooled))
+            self.address = connection.engine.pool
+        else:
+            self.address = address_of(self.driver)
 
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
+        sql = in_schema(statement, self._schema)
         try:
             result = self._connection.exec_driver_sql(
-                in_schema(statement, self._schema), parameters
+                _numbered(sql) if self._is_asyncpg else sql, parameters
             )
         except sa.exc.StatementError as error:
             error.hide_parameters = True
@@ -58,12 +88,19 @@ class _SqlAlchemy:
         return [tuple(row) for row in result]
 
 
-class _Psycopg:
+class _Psycopg(Joined):
     def __init__(self, connection: psycopg.Connection[Any], schema: str) -> None:
-        self._connection = connection
+        self.driver = connection
+        self.address = address_of(connection)
         self._schema = schema
 
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
         # The caller's own cursor and row factories may speak another dialect.
-        with psycopg.Cursor(self._connection, row_factory=tuple_row) as cursor:
+        with psycopg.Cursor(self.driver, row_factory=tuple_row) as cursor:
             return cursor.execute(in_schema(statement, self._schema), parameters).fetchall()
+
+
+@cache
+def _numbered(sql: str) -> str:
+    numbers = itertools.count(1)
+    return re.sub("%s", lambda _: f"${next(numbers)}", sql)

@@ -96,5 +96,12 @@ class Acceptance:
         )
 
 
+def only_receipt(results: list[Result]) -> Receipt:
+    [result] = results
+    if isinstance(result, InboxError):
+        raise result
+    return result
+
+
 def _key(entry: Entry) -> tuple[str, str, str | None]:
     return entry.consumer, entry.tenant, entry.key

@@ -3,14 +3,19 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import copy_context
+from functools import partial
+from typing import Any
 
 import msgspec
 
 import inbox_core.tracing as tracing
-from inbox_core.errors import InvalidPayload, UnknownType
-from inbox_core.inbox.context import Claimed, Context, handling
+from inbox_core.errors import PermanentError, UnknownType
+from inbox_core.inbox.context import AsyncContext, Claimed, Context, handling
 from inbox_core.inbox.handlers import Handler
-from inbox_core.inbox.transaction import HandlerTransaction, Transactions
+from inbox_core.inbox.setup import Setup
+from inbox_core.inbox.transactions import Transactions
+from inbox_core.inbox.wrappers import call_within
 from inbox_core.lifecycle.callables import refuse_unrun
 from inbox_core.lifecycle.claim import Job, logger
 from inbox_core.lifecycle.failure import loggable
@@ -44,49 +49,75 @@ def units(calls: Iterable[Call]) -> list[list[Call]]:
     return found
 
 
-def invoke(
-    consumer: str,
-    calls: Sequence[Call],
-    transactions: Transactions,
-    keep: Callable[[bool], None],
-) -> Failures:
-    """Call the handler once, and `keep` its writes. If single items fail, nothing is kept.
+class Caller:
+    """Calls one consumer's handlers, in one claim's transactions."""
 
-    `keep` is told whether the application's listeners are waiting to hear of a commit.
-    """
-    first, handler = calls[0].message, calls[0].handler
-    if handler is None:
-        raise UnknownType(
-            f"consumer {consumer!r} has no handler for type {first.type!r},"
-            f" version {first.version}, from {first.source!r}"
-        )
-    messages, read = [call.message for call in calls], handler.read
-    payloads, failures = [], Failures()
-    for message in messages:
+    def __init__(self, consumer: str, setup: Setup, transactions: Transactions) -> None:
+        self.transactions = transactions
+        self._consumer = consumer
+        self._setup = setup
+
+    def invoke(self, calls: Sequence[Call], keep: Callable[[bool], None]) -> Failures:
+        """Call the handler once, and `keep` its writes. If single items fail, nothing is kept.
+
+        `keep` is told whether the application's listeners are waiting to hear of a commit.
+        """
+        first, handler = calls[0].message, calls[0].handler
+        if handler is None:
+            raise UnknownType(
+                f"consumer {self._consumer!r} has no handler for type {first.type!r},"
+                f" version {first.version}, from {first.source!r}"
+            )
+        messages, read, tenancy = [it.message for it in calls], handler.read, self._setup.tenancy
+        payloads, failures = [], Failures()
+        for message in messages:
+            try:
+                if tenancy is not None:
+                    tenancy.check(message.tenant, message.type)
+                payloads.append(read(message.payload))
+            except PermanentError as error:
+                failures[message.id] = error
+        if failures:
+            return failures
+        # What one call leaves in context variables mustn't reach the next, maybe another tenant's.
+        argument = payloads if handler.is_batch else payloads[0]
+        return copy_context().run(self._transact, handler, argument, messages, keep)
+
+    def _transact(
+        self,
+        handler: Handler,
+        argument: object,
+        messages: list[Claimed],
+        keep: Callable[[bool], None],
+    ) -> Failures:
+        transaction = self._setup.new_transaction(self.transactions)
+        context = Context(self._consumer, messages, transaction, handler.is_batch)
+        handling.set(context)
+        wrappers = self._setup.wrappers
+
+        def call() -> None:
+            function: Any = handler.function
+            if handler.is_async:
+                result = transaction.run_async(partial(function, argument, AsyncContext(context)))
+            else:
+                result = function(argument, context)
+            refuse_unrun(result, handler.name)
+            if wrappers and not context.failures:
+                transaction.flush()  # Its listeners may read what the wrappers have set.
+
         try:
-            payloads.append(read(message.payload))
-        except InvalidPayload as error:
-            failures[message.id] = error
-    if failures:
-        return failures
-
-    transaction = HandlerTransaction(transactions)
-    context = Context(consumer, messages, transaction, handler.is_batch)
-    handling.set(context)
-    try:
-        with _span(consumer, messages):
-            argument = payloads if handler.is_batch else payloads[0]
-            refuse_unrun(handler.function(argument, context), handler.name)
-            if not context.failures:
-                transaction.commit(keep)
-    except Exception as error:
-        if not transaction.committed:
-            raise
-        logger.error("%d is completed, but a listener raised\n%s", first.id, loggable(error))
-    finally:
-        handling.set(None)
-        transaction.close()
-    return context.failures
+            with _span(self._consumer, messages):
+                call_within(wrappers, context, call)
+                if not context.failures:
+                    transaction.commit(keep)
+        except Exception as error:
+            if not transaction.committed:
+                raise
+            id = messages[0].id
+            logger.error("%d is completed, but a listener raised\n%s", id, loggable(error))
+        finally:
+            transaction.close()
+        return context.failures
 
 
 def _span(consumer: str, messages: Sequence[Claimed]) -> AbstractContextManager[object]:

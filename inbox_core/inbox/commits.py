@@ -5,22 +5,19 @@ from collections.abc import Sequence
 from functools import partial
 
 from inbox_core.errors import RetryLater
-from inbox_core.inbox.calls import Call, Failures, invoke
+from inbox_core.inbox.calls import Call, Caller, Failures
 from inbox_core.inbox.contention import Contention, is_contention
 from inbox_core.inbox.group import Group
-from inbox_core.inbox.transaction import Transactions
 from inbox_core.lifecycle.claim import Claim
 
 
 class Commits:
     """Each method returns whether the claim goes on. Only a message's own error costs it."""
 
-    def __init__(
-        self, consumer: str, claim: Claim, transactions: Transactions, contention: Contention
-    ) -> None:
-        self._consumer = consumer
+    def __init__(self, claim: Claim, caller: Caller, contention: Contention) -> None:
         self._claim = claim
-        self._transactions = transactions
+        self._caller = caller
+        self._transactions = caller.transactions
         self._contention = contention
 
     def run(self, unit: list[Call]) -> bool:
@@ -62,10 +59,8 @@ class Commits:
         jobs, is_shared = [call.job for call in calls], len(calls) > 1
         transactions = self._transactions
         try:
-            transactions.begin(shared=is_shared)
-            failures = invoke(
-                self._consumer, calls, transactions, partial(transactions.complete, jobs)
-            )
+            transactions.begin(calls[0].message.tenant, shared=is_shared)
+            failures = self._caller.invoke(calls, partial(transactions.complete, jobs))
         except BaseException as error:
             # A batch may wait as a whole once. After that, one item may be keeping the others.
             waits = isinstance(error, RetryLater) and not any(job.waited for job in jobs)
@@ -82,7 +77,7 @@ class Commits:
         return failures
 
     def _as_group(self, waiting: deque[Call]) -> bool:
-        group = Group(self._consumer, self._claim, self._transactions, waiting)
+        group = Group(self._claim, self._caller, waiting)
         try:
             go_on = group.run()
         except BaseException as error:

@@ -1,17 +1,14 @@
 """A consumer: the lane whose work is calling handlers."""
 
-from collections.abc import Callable
-
-import sqlalchemy as sa
-
 from inbox_core.db.executor import Row, Statement
-from inbox_core.inbox.calls import Call, units
+from inbox_core.inbox.calls import Call, Caller, units
 from inbox_core.inbox.commits import Commits
 from inbox_core.inbox.contention import Contention
 from inbox_core.inbox.context import Claimed
 from inbox_core.inbox.handlers import Handler, Handlers
-from inbox_core.inbox.session import HandlerSession
-from inbox_core.inbox.transaction import Transactions
+from inbox_core.inbox.setup import Setup
+from inbox_core.inbox.stray_writes import guard_django
+from inbox_core.inbox.transactions import Transactions
 from inbox_core.lifecycle.claim import Claim, Job
 from inbox_core.lifecycle.lane import Lane
 from inbox_core.lifecycle.names import consumer_lane
@@ -21,18 +18,12 @@ _CLAIMED = Statement("SELECT * FROM {schema}.claimed_messages(%s::bigint[])")
 
 
 class Consumer(Lane):
-    def __init__(
-        self,
-        consumer: str,
-        lease: float,
-        policy: Policy,
-        sessions: Callable[[sa.Connection], HandlerSession],
-    ) -> None:
+    def __init__(self, consumer: str, lease: float, policy: Policy, setup: Setup) -> None:
         super().__init__(consumer_lane(consumer), lease)
         self.consumer = consumer
         self.handlers = Handlers()
         self._policy = policy
-        self._sessions = sessions
+        self._setup = setup
         self._contention = Contention()
         self._has_batches = True  # Whether the last claim did.
 
@@ -55,8 +46,9 @@ class Consumer(Lane):
         self.claim_size = max(self.claim_size, handler.size)
 
     def work(self, claim: Claim) -> None:
-        transactions = Transactions(claim, self._sessions)
-        commits = Commits(self.consumer, claim, transactions, self._contention)
+        guard_django()
+        caller = Caller(self.consumer, self._setup, Transactions(claim, self._setup.tenancy))
+        commits = Commits(claim, caller, self._contention)
         claimed = units(map(self._call, claim.load(_CLAIMED)))
         self._has_batches = any(unit[0].handler and unit[0].handler.is_batch for unit in claimed)
         for unit in claimed:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import msgspec
 import sqlalchemy as sa
@@ -11,6 +12,9 @@ from sqlalchemy.orm import Session
 
 from inbox_core.inbox.message import Message
 from inbox_core.inbox.transaction import HandlerTransaction
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 
 
 class Claimed(msgspec.Struct, frozen=True, gc=False):
@@ -30,11 +34,8 @@ class Claimed(msgspec.Struct, frozen=True, gc=False):
     payload: str
 
 
-class Context:
-    """Writes through `session` or `connection` commit with the completion.
-
-    A batch handler has `messages` and `fail`; any other has `message`, `attempt` and `receipt_id`.
-    """
+class _Context:
+    """A batch handler has `messages` and `fail`; any other has `message`, `attempt` and so on."""
 
     def __init__(
         self,
@@ -48,14 +49,6 @@ class Context:
         self._claimed = claimed
         self._transaction = transaction
         self._is_batch = is_batch
-
-    @property
-    def session(self) -> Session:
-        return self._transaction.session
-
-    @property
-    def connection(self) -> sa.Connection:
-        return self._transaction.connection
 
     @property
     def tenant(self) -> str | None:
@@ -106,10 +99,41 @@ class Context:
             raise TypeError(f"fail takes an index and an exception, not {type(error).__name__}")
         self.failures[self._claimed[index].id] = error
 
+    def is_outside(self, connection: object) -> bool:
+        """Whether a write through that Django connection would commit apart from the message."""
+        return not self._transaction.committed and not self._transaction.owns(connection)
+
     def _only(self) -> Claimed:
         if self.cause is None:
             raise TypeError("a batch handler has many messages: use ctx.messages")
         return self.cause
+
+
+class Context(_Context):
+    """Writes through `session` or `connection` commit with the completion."""
+
+    @property
+    def session(self) -> Session:
+        return cast(Session, self._transaction.session)
+
+    @property
+    def connection(self) -> sa.Connection:
+        return cast(sa.Connection, self._transaction.connection)
+
+
+class AsyncContext(_Context):
+    """The same, for an `async def` handler."""
+
+    def __init__(self, context: Context) -> None:
+        vars(self).update(vars(context))
+
+    @property
+    def session(self) -> "AsyncSession":
+        return cast("AsyncSession", self._transaction.async_session)
+
+    @property
+    def connection(self) -> "AsyncConnection":
+        return cast("AsyncConnection", self._transaction.async_connection)
 
 
 # The context of the handler that is running, from which the events that it emits descend.

@@ -3,9 +3,8 @@
 import time
 from collections import deque
 
-from inbox_core.inbox.calls import Call, Failures, invoke
+from inbox_core.inbox.calls import Call, Caller, Failures
 from inbox_core.inbox.contention import is_contention
-from inbox_core.inbox.transaction import Transactions
 from inbox_core.lifecycle.claim import Claim, Job
 
 # Past 64 savepoints with writes in one transaction, the whole server slows down.
@@ -16,14 +15,12 @@ _SECONDS = 0.05
 class Group:
     """Takes as many of the `waiting` calls as there is time for."""
 
-    def __init__(
-        self, consumer: str, claim: Claim, transactions: Transactions, waiting: deque[Call]
-    ) -> None:
+    def __init__(self, claim: Claim, caller: Caller, waiting: deque[Call]) -> None:
         self.taken: list[Call] = []
         self.failures = Failures()
-        self._consumer = consumer
         self._claim = claim
-        self._transactions = transactions
+        self._caller = caller
+        self._transactions = caller.transactions
         self._waiting = waiting
         self._started: list[Job] = []
         self._kept: list[Job] = []
@@ -49,10 +46,10 @@ class Group:
         if not self._claim.start([*self._started, job]):
             return False
         if not self._started:
-            self._transactions.begin(shared=True, savepoint=True)
+            self._transactions.begin(call.message.tenant, shared=True, savepoint=True)
         self._started.append(job)
         try:
-            self.failures |= invoke(self._consumer, [call], self._transactions, self._keep)
+            self.failures |= self._caller.invoke([call], self._keep)
         except BaseException as error:
             if is_contention(error) or job in self._kept[-1:]:
                 raise  # The trouble is the whole group's.

@@ -2,6 +2,7 @@
 
 import collections.abc
 import functools
+import importlib.util
 import inspect
 import sys
 import typing
@@ -12,7 +13,7 @@ from typing import Any
 from inbox_core.content.patterns import patterns_matching
 from inbox_core.content.reader import Reader, reader_for
 from inbox_core.errors import InvalidSetting
-from inbox_core.lifecycle.callables import check_callable, name_of
+from inbox_core.lifecycle.callables import check_callable, is_async, name_of
 from inbox_core.lifecycle.policy import Policy
 
 
@@ -26,8 +27,12 @@ class Handler:
     is_batch: bool = False
 
     def __post_init__(self) -> None:
-        check_callable(self.function, "payloads" if self.is_batch else "payload", "ctx")
+        first = "payloads" if self.is_batch else "payload"
+        check_callable(self.function, first, "ctx", may_be_async=True)
         self.name = name_of(self.function)
+        self.is_async = is_async(self.function)
+        if self.is_async and not importlib.util.find_spec("greenlet"):
+            raise InvalidSetting(f"{self.name} is async, which needs celery-inbox[asyncio]")
 
     @functools.cached_property
     def read(self) -> Reader:

@@ -1,8 +1,11 @@
 """The inbox, as applications use it."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypedDict, TypeVar, Unpack, cast
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
+from weakref import WeakKeyDictionary
 
 from sqlalchemy.orm import sessionmaker
 
@@ -12,11 +15,12 @@ from inbox_core.admin.upkeep import retention
 from inbox_core.content.entry import chunks
 from inbox_core.content.names import checked, headers_document
 from inbox_core.content.patterns import checked_pattern
+from inbox_core.db.awaiting import AsyncTransaction, within
 from inbox_core.db.database import Database, Source
 from inbox_core.db.executor import Executor
 from inbox_core.db.transaction import Transaction
 from inbox_core.errors import BatchError, InboxError, InvalidSetting
-from inbox_core.inbox.accept import Acceptance, Result
+from inbox_core.inbox.accept import Acceptance, Result, only_receipt
 from inbox_core.inbox.backlog import Backlog
 from inbox_core.inbox.consumer import Consumer
 from inbox_core.inbox.entry import Entry, entry_for, entry_or_error
@@ -24,7 +28,12 @@ from inbox_core.inbox.group import MAX_GROUP
 from inbox_core.inbox.handlers import Handler
 from inbox_core.inbox.intake import AdminIntake
 from inbox_core.inbox.message import DEFAULT_CONSUMER, Message
-from inbox_core.inbox.session import session_factory
+from inbox_core.inbox.session import Sessions
+from inbox_core.inbox.setup import Setup
+from inbox_core.inbox.sharing import SharedCommits
+from inbox_core.inbox.tenancy import Tenancy
+from inbox_core.inbox.transaction import HandlerTransaction, SqlAlchemyTransaction
+from inbox_core.inbox.wrappers import Wrapper
 from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.flow import Flow
 from inbox_core.lifecycle.observers import Observation, Observers
@@ -32,7 +41,11 @@ from inbox_core.lifecycle.policy import Policy
 from inbox_core.options import Duration, count, seconds
 from inbox_core.receipt import Receipt
 
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import async_sessionmaker
+
 F = TypeVar("F", bound=Callable[..., object])
+W = TypeVar("W", bound=Callable[..., Iterator[None]])
 
 
 class HandlerOptions(TypedDict, total=False):
@@ -48,6 +61,8 @@ class HandlerOptions(TypedDict, total=False):
 class Inbox:
     """Accepts messages at least once, and commits their handlers' effects exactly once."""
 
+    _transaction_class: Callable[..., HandlerTransaction] = SqlAlchemyTransaction
+
     def __init__(
         self,
         db: Database | Source,
@@ -61,7 +76,9 @@ class Inbox:
         max_pending: int | None = None,
         keep_payloads: Duration | None = None,
         keep_receipts: Duration | None = None,
-        session: sessionmaker[Any] | None = None,
+        session: "sessionmaker[Any] | async_sessionmaker[Any] | None" = None,
+        tenant_setting: str | None = None,
+        untenanted: Iterable[str] = (),
     ) -> None:
         self.db = Database.of(db)
         self.consumers: dict[str, Consumer] = {}
@@ -73,11 +90,15 @@ class Inbox:
             retry_max=retry_max,
             unknown_grace=unknown_grace,
         )
-        self._sessions = session_factory(session)
+        if untenanted and tenant_setting is None:
+            raise InvalidSetting("untenanted means nothing without tenant_setting")
+        self.tenancy = None if tenant_setting is None else Tenancy(tenant_setting, untenanted)
+        self._setup = Setup(partial(self._transaction_class, Sessions(session)), self.tenancy)
+        self._shared: WeakKeyDictionary[object, SharedCommits] = WeakKeyDictionary()
         self.backlog = Backlog(None if max_pending is None else count("max_pending", max_pending))
         self._flows: dict[str, Flow] = {}
         self.retention = retention(keep_payloads=keep_payloads, keep_receipts=keep_receipts)
-        self.admin = InboxAdmin(self.db, AdminIntake(self.db, self.backlog, self.accept))
+        self.admin = InboxAdmin(self.db, AdminIntake(self.db, self.backlog))
 
     def handler(
         self, type: str, *, group: int = 1, **options: Unpack[HandlerOptions]
@@ -113,24 +134,31 @@ class Inbox:
         Observers.of(self.db).add("inbox", observer)
         return observer
 
+    def wrap(self, wrapper: W) -> W:
+        """Run `def f(ctx)` round every handler. It yields once, where the handler runs."""
+        self._setup.wrappers.append(Wrapper(wrapper))
+        return wrapper
+
     def accept(self, message: Message, tx: Transaction | None = None) -> Receipt:
         """Store a message. It is committed on return or, with `tx`, when that commits."""
-        entry = entry_for(message)
-        with (
-            tracing.current.span("accept", entry.consumer, entry.type, [message.headers]),
-            self._executor(tx) as executor,
-        ):
-            if tracing.current.is_on:
-                entry.headers = headers_document({**message.headers, **tracing.current.headers()})
-            [result] = Acceptance(self.backlog, commits=tx is None).store(executor, [entry])
-        if isinstance(result, InboxError):
-            raise result
-        return result
+        tx = self.db.current_transaction() if tx is None else tx
+        with _accepting(message) as entries, self._executor(tx) as executor:
+            results = Acceptance(self.backlog, commits=tx is None).store(executor, entries)
+        return only_receipt(results)
+
+    async def accept_async(self, message: Message, tx: "AsyncTransaction | None" = None) -> Receipt:
+        """`accept`, without blocking the event loop. If it is cancelled, it may still store."""
+        if tx is not None:
+            return await within(tx, self.db.schema, partial(self.accept, message))
+        with _accepting(message) as entries:
+            results = await self.shared_commits().store(entries)
+        return only_receipt(results)
 
     def accept_many(
         self, messages: Iterable[Message], tx: Transaction | None = None
     ) -> list[Receipt]:
         """Store every good message, then raise `BatchError` if any was refused."""
+        tx = self.db.current_transaction() if tx is None else tx
         results: list[Result] = []
         acceptance = Acceptance(self.backlog, commits=tx is None)
         for chunk in chunks(map(entry_or_error, messages), lambda it: getattr(it, "size", 0)):
@@ -142,6 +170,26 @@ class Inbox:
         if any(type(result) is not Receipt for result in results):
             raise BatchError(results)
         return cast(list[Receipt], results)
+
+    async def accept_many_async(
+        self, messages: Iterable[Message], tx: "AsyncTransaction | None" = None
+    ) -> list[Receipt]:
+        """`accept_many`, without blocking the event loop."""
+        if tx is not None:
+            return await within(tx, self.db.schema, partial(self.accept_many, messages))
+        return await asyncio.to_thread(self.accept_many, messages)
+
+    def store(self, entries: list[Entry], patience: float | None = None) -> list[Result]:
+        """For ingress: commit messages that are already checked."""
+        if not entries:
+            return []
+        with self.db.connect() as link:
+            return Acceptance(self.backlog, commits=True, patience=patience).store(link, entries)
+
+    def shared_commits(self) -> SharedCommits:
+        """For ingress: the same, from the running event loop."""
+        loop = asyncio.get_running_loop()
+        return self._shared.get(loop) or self._shared.setdefault(loop, SharedCommits(self.store))
 
     def check_handlers(self) -> None:
         """Raise `InvalidSetting` if a handler's payload annotation can't be used."""
@@ -176,10 +224,19 @@ class Inbox:
         def register(function: F) -> F:
             handler = Handler(function, policy, size, is_batch)
             if consumer not in self.consumers:
-                lane = Consumer(consumer, self._lease, self._policy, self._sessions)
+                lane = Consumer(consumer, self._lease, self._policy, self._setup)
                 lane.flow = self._flows.get(consumer, lane.flow)
                 self.consumers[consumer] = lane
             self.consumers[consumer].add(pattern, version, source, handler)
             return function
 
         return register
+
+
+@contextmanager
+def _accepting(message: Message) -> Iterator[list[Entry]]:
+    entry = entry_for(message)
+    with tracing.current.span("accept", entry.consumer, entry.type, [message.headers]):
+        if tracing.current.is_on:
+            entry.headers = headers_document({**message.headers, **tracing.current.headers()})
+        yield [entry]

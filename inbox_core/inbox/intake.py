@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import sqlalchemy as sa
-
 from inbox_core.admin.inbox import Released
 from inbox_core.db.database import Database
-from inbox_core.errors import InboxError, InvalidMessage
-from inbox_core.inbox.accept import Acceptance
+from inbox_core.db.executor import Executor
+from inbox_core.errors import InvalidMessage
+from inbox_core.inbox.accept import Acceptance, only_receipt
 from inbox_core.inbox.backlog import Backlog
 from inbox_core.inbox.entry import entry_for
 from inbox_core.inbox.message import Message
@@ -17,10 +16,8 @@ from inbox_core.receipt import Receipt
 
 
 class AdminIntake:
-    def __init__(
-        self, db: Database, backlog: Backlog, accept: Callable[[Message, sa.Connection], Receipt]
-    ) -> None:
-        self._db, self._backlog, self._accept = db, backlog, accept
+    def __init__(self, db: Database, backlog: Backlog) -> None:
+        self._db, self._backlog = db, backlog
         self.mappings: dict[str, Callable[[bytes, str], Message]] = {}
 
     def has_room(self, consumer: str) -> bool:
@@ -29,7 +26,7 @@ class AdminIntake:
 
     def resubmit(
         self,
-        tx: sa.Connection,
+        executor: Executor,
         released: Released,
         message: Message | bytes | None,
         tenant: str | None,
@@ -43,14 +40,11 @@ class AdminIntake:
                 message = replace(message, key=released.key)
         if tenant not in (None, getattr(message, "tenant", None) or ""):
             raise InvalidMessage("the message is for another tenant than this view's")
-        if released.place is None:
-            return self._accept(message, tx)
-        # No limit applies: the backlog may be full of the very messages that wait for this one.
-        unlimited = Acceptance(Backlog(None), commits=False)
-        [result] = unlimited.store(self._db.join(tx), [entry_for(message)])
-        if isinstance(result, InboxError):
-            raise result
-        return result
+        # With a place, no limit applies: the backlog may be full of the messages that wait for it.
+        backlog = self._backlog if released.place is None else Backlog(None)
+        return only_receipt(
+            Acceptance(backlog, commits=False).store(executor, [entry_for(message)])
+        )
 
     def _mapped(self, released: Released) -> Message:
         if released.envelope is None:

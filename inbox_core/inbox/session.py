@@ -1,12 +1,14 @@
 """The application's own Session, made safe to hand to a handler."""
 
-from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, sessionmaker
 
 from inbox_core.errors import BrokenTransaction, InvalidSetting
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_sessionmaker
 
 
 class HandlerSession(Session):
@@ -77,20 +79,39 @@ class _Block:
         (self.commit if type_ is None else self.rollback)()
 
 
-def session_factory(maker: sessionmaker[Any] | None) -> Callable[[sa.Connection], HandlerSession]:
-    """Sessions with the class, options and listeners of the application's sessionmaker."""
-    if maker is None:
-        maker = sessionmaker()
-    if not isinstance(maker, sessionmaker) or not issubclass(maker.class_, Session):
-        raise InvalidSetting(f"session must be a sessionmaker, not {type(maker).__name__}")
-    made = cast(type[HandlerSession], type("Session", (HandlerSession, maker.class_), {}))
+class Sessions:
+    """Makes sessions with the class, options and listeners of the application's sessionmaker."""
 
-    def make(connection: sa.Connection) -> HandlerSession:
-        options: dict[str, Any] = {**maker.kw, "bind": connection, "autobegin": True}
+    def __init__(self, maker: "sessionmaker[Any] | async_sessionmaker[Any] | None") -> None:
+        maker = sessionmaker() if maker is None else maker
+        self._async_class: Any = None
+        base: Any = getattr(maker, "class_", None)
+        if not isinstance(maker, sessionmaker) and hasattr(base, "sync_session_class"):
+            self._async_class = base
+            base = maker.kw.get("sync_session_class") or base.sync_session_class
+            base = base.class_ if isinstance(base, sessionmaker) else base
+        if not isinstance(base, type) or not issubclass(base, Session):
+            raise InvalidSetting(
+                "session must be a sessionmaker or an async_sessionmaker,"
+                f" not {type(maker).__name__}"
+            )
+        self._class = cast(type[HandlerSession], type("Session", (HandlerSession, base), {}))
+        self._options = maker.kw
+
+    def __call__(self, connection: sa.Connection) -> HandlerSession:
+        options: dict[str, Any] = {**self._options, "bind": connection, "autobegin": True}
         options["join_transaction_mode"] = "control_fully"
-        return made(**options)
+        if self._async_class is not None:
+            options.pop("sync_session_class", None)
+            binds = options.get("binds") or {}
+            options["binds"] = {key: bind.sync_engine for key, bind in binds.items()}
+        return self._class(**options)
 
-    return make
+    def asynchronous(self, session: Session, connection: "AsyncConnection") -> "AsyncSession":
+        from sqlalchemy.ext.asyncio import AsyncSession
+
+        made: Any = self._async_class or AsyncSession
+        return cast(AsyncSession, made(connection, sync_session_class=lambda **_: session))
 
 
 def _address(bind: sa.Engine | sa.Connection) -> tuple[object, ...]:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from inbox_core.db.database import Database
+from inbox_core.db.django_connections import tending_django_connections
 from inbox_core.db.executor import Executor
 from inbox_core.db.link import Link
 from inbox_core.lifecycle.claim import Claim, Grant
 from inbox_core.lifecycle.lane import Lane, due_in
+from inbox_core.options import LONGEST
 
 
 class Drain:
@@ -56,13 +58,16 @@ class Drain:
 
     def _serve(self, link: Link | None, lane: Lane) -> bool:
         token, asked_at = str(uuid.uuid4()), time.monotonic()
-        ids = lane.claim(link or self.db.reserve, token)
+        # In a test's transaction there is no connection for heartbeats, and no rival either.
+        lease = lane.lease if self.db.loan is None else LONGEST
+        ids = lane.claim(link or self.db.reserve, token, lease)
         if not ids:
             return ids is not None
-        grant = Grant(lane.name, lane.lease, token, ids, asked_at)
+        grant = Grant(lane.name, lease, token, ids, asked_at)
         claim = self.claim = Claim(self.db, link, grant, self._should_stop, self._on_error)
         try:
-            lane.work(claim)
+            with tending_django_connections():
+                lane.work(claim)
         finally:
             lane.pace(claim.ended, time.monotonic() - claim.claimed_at)
             self.attempts += claim.ended

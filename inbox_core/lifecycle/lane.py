@@ -48,11 +48,11 @@ class Lane(ABC):
         """Store the limits. Every claim does too, but old limits could prevent there being one."""
         executor.run(_CONFIGURE, self.name, *self.flow)
 
-    def claim(self, executor: Executor, token: str) -> list[int] | None:
+    def claim(self, executor: Executor, token: str, lease: float) -> list[int] | None:
         """The claimed ids. None means that nothing is due, and [] that it is worth asking again."""
         size = max(self.claim_size, self.least_claim)
         shape = (size, MAX_CLAIM_BYTES, max(size // self.least_share, 1), self.oldest_first)
-        [(ids,)] = executor.run(_CLAIM, self.name, token, self.lease, *shape, *self.flow)
+        [(ids,)] = executor.run(_CLAIM, self.name, token, lease, *shape, *self.flow)
         return cast(list[int] | None, ids)
 
     def pace(self, jobs: int, seconds: float) -> None:

@@ -68,9 +68,12 @@ class Listener:
                 with self._db.connect(reserve=True) as link:
                     # It will hold session state, so it must never go back to a pool.
                     link.pooled.detach()
-                    link.run(_LISTEN)
                     for lane in self._lanes.values():
                         lane.configure(link)
+                    if link.is_behind_pooler:
+                        logger.info("behind a pooler, so polling: see Database(direct=...)")
+                    else:
+                        link.run(_LISTEN)
                     reported = None
                     self._watch(link)
                     pulses.end_pulse(link, self._name)
@@ -95,7 +98,9 @@ class Listener:
                 active_at = time.monotonic()
                 continue
             quiet_for = time.monotonic() - active_at
-            if quiet_for > _STAY_AWAKE and self._sleep(link, notified):
+            # A pooler would keep the gate's lock, and pass no notification on.
+            may_sleep = quiet_for > _STAY_AWAKE and not link.is_behind_pooler
+            if may_sleep and self._sleep(link, notified):
                 active_at = time.monotonic()
             else:
                 # A producer's long transaction keeps us awake, so slow down.

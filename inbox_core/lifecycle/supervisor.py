@@ -15,7 +15,7 @@ _INTERVAL = 0.05
 
 def supervise(drain: Drain) -> bool:
     """Run the drain. Returns False if a hung handler's thread had to be left behind."""
-    seats = drain.db.seats if drain.holds_connection else threading.Semaphore()
+    seats = drain.db.pools.seats if drain.holds_connection else threading.Semaphore()
     if not seats.acquire(timeout=1):
         return True
     try:
@@ -48,7 +48,7 @@ def _tend(claim: Claim, runner: Runner) -> bool:
         if jobs and running_for > (timeout := jobs[-1].policy.timeout):
             error = TimedOut(f"the attempt ran past its time-out of {timeout:g} s")
             claim.abandon(jobs, error.with_traceback(runner.stack()))
-        elif jobs and running_for > 2 * CLAIM_SECONDS:
+        elif jobs and running_for > 2 * CLAIM_SECONDS and claim.db.loan is None:
             claim.shed(jobs)
         is_due = not claim.abandoned and now - claim.renewed_at > claim.lease / 3
         if is_due and not claim.renew() and jobs:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any, TypedDict, Unpack, cast
 
 from inbox_core.admin.outbox import OutboxAdmin
 from inbox_core.admin.upkeep import retention
 from inbox_core.content.entry import chunks
 from inbox_core.content.names import Identifier, checked
+from inbox_core.db.awaiting import AsyncTransaction, within
 from inbox_core.db.database import Database, Source
 from inbox_core.db.transaction import Transaction
 from inbox_core.errors import BatchError, InboxError, InvalidMessage, InvalidSetting
@@ -20,6 +21,15 @@ from inbox_core.outbox.emit import Draft, draft_for, store
 from inbox_core.outbox.event import Event
 from inbox_core.outbox.relay import Relay
 from inbox_core.outbox.routes import Routes
+
+
+class EventOptions(TypedDict, total=False):
+    id: Identifier | None
+    tenant: Identifier | None
+    version: int
+    key: Identifier | None
+    delay: Duration | None
+    headers: Mapping[str, str] | None
 
 
 class Outbox:
@@ -50,37 +60,28 @@ class Outbox:
             self.add_destination(destination)
 
     def emit(
-        self,
-        tx: Transaction,
-        type: str,
-        payload: Any,
-        *,
-        id: Identifier | None = None,
-        tenant: Identifier | None = None,
-        version: int = 1,
-        key: Identifier | None = None,
-        delay: Duration | None = None,
-        headers: Mapping[str, str] | None = None,
+        self, tx: Transaction | None, type: str, payload: Any, **options: Unpack[EventOptions]
     ) -> Event:
         """Record an event in `tx`. Emitting the same `id` and content again adds nothing."""
-        event = Event(
-            type,
-            payload,
-            id=id,
-            tenant=tenant,
-            version=version,
-            key=key,
-            delay=delay,
-            headers=headers,
-        )
+        event = Event(type, payload, **options)
         [result] = store(self.db.join(tx), [event], [self._draft(event)])
         if isinstance(result, InboxError):
             raise result
         return result
 
-    def emit_many(self, tx: Transaction, events: Iterable[Event]) -> list[Event]:
+    def emit_many(self, tx: Transaction | None, events: Iterable[Event]) -> list[Event]:
         """Checks all before it records any. Ids that conflict raise `BatchError` at the end."""
         return self._store(tx, [(event, self._draft(event)) for event in events])
+
+    async def emit_async(
+        self, tx: AsyncTransaction, type: str, payload: Any, **options: Unpack[EventOptions]
+    ) -> Event:
+        """`emit`, in an asyncio transaction."""
+        return await within(tx, self.db.schema, lambda it: self.emit(it, type, payload, **options))
+
+    async def emit_many_async(self, tx: AsyncTransaction, events: Iterable[Event]) -> list[Event]:
+        """`emit_many`, in an asyncio transaction."""
+        return await within(tx, self.db.schema, lambda it: self.emit_many(it, events))
 
     def configure(
         self,
@@ -106,7 +107,9 @@ class Outbox:
         if name not in self.relays:
             self.relays[name] = Relay(self._routes.destinations[name], self._lease, self._policy)
 
-    def emit_to(self, tx: Transaction, destination: str, events: Iterable[Event]) -> list[Event]:
+    def emit_to(
+        self, tx: Transaction | None, destination: str, events: Iterable[Event]
+    ) -> list[Event]:
         """For `install`: emit past the routes."""
         return self._store(tx, [(event, draft_for(event, [destination])) for event in events])
 
@@ -115,7 +118,7 @@ class Outbox:
             raise InvalidMessage(f"expected an Event, not {type(event).__name__}")
         return draft_for(event, self._routes.names_for(checked("type", event.type)))
 
-    def _store(self, tx: Transaction, drafts: list[tuple[Event, Draft]]) -> list[Event]:
+    def _store(self, tx: Transaction | None, drafts: list[tuple[Event, Draft]]) -> list[Event]:
         executor, results = self.db.join(tx), []
         for chunk in chunks(drafts, lambda it: it[1].size):
             results += store(executor, *zip(*chunk, strict=True))

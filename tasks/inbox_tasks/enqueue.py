@@ -11,6 +11,7 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu.utils import json as celery_json
 
 from inbox_core import Event, InvalidMessage, Outbox
+from inbox_core.db.awaiting import AsyncTransaction, within
 from inbox_core.db.transaction import Transaction
 from inbox_tasks.destination import SendsTasks
 
@@ -29,8 +30,13 @@ class Enqueue(SendsTasks):
         self._outbox = outbox
         outbox.add_destination(self)
 
-    def __call__(self, tx: Transaction, signature: Signature) -> Any:
-        """Returns the result of the signature's last step. The signature isn't changed."""
+    def __call__(self, tx: Transaction | Signature, signature: Signature | None = None) -> Any:
+        """Returns the result of the signature's last step. The signature isn't changed.
+
+        With a Django box, `tx` is left out.
+        """
+        if signature is None:
+            tx, signature = None, tx
         if not isinstance(signature, Signature):
             raise InvalidMessage(
                 f"enqueue takes a signature, as in task.s(...), not {type(signature).__name__}"
@@ -45,6 +51,9 @@ class Enqueue(SendsTasks):
         result = self._settle_ids(canvas)
         self._outbox.emit_to(tx, self.name, map(self._event, _apart(canvas)))
         return result
+
+    async def in_async(self, tx: AsyncTransaction, signature: Signature) -> Any:
+        return await within(tx, self._outbox.db.schema, lambda it: self(it, signature))
 
     def signature(self, app: Celery, event: Event) -> Any:
         return app.signature(celery_json.loads(event.body))

@@ -53,8 +53,7 @@ def generator(payload, ctx):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (coroutine, "is async"),
-        (functools.partial(coroutine), "is async"),
+        (functools.partial(generator), "is a generator"),
         (generator, "is a generator"),
         (lambda payload: None, r"must take \(payload, ctx\)"),
         (lambda payload, ctx, more: None, r"must take \(payload, ctx\)"),

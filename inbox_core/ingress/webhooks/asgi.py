@@ -3,13 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from inbox_core.errors import InvalidSetting, Unavailable
 from inbox_core.inbox.accept import Result
-from inbox_core.inbox.inbox import Inbox
-from inbox_core.ingress.webhooks.batches import Batches
-from inbox_core.ingress.webhooks.receiver import MAX_BODY, Receiver
+from inbox_core.ingress.webhooks.receiver import MAX_BODY, PATIENCE, Receiver
 from inbox_core.ingress.webhooks.reply import (
     InvalidSignature,
     MethodNotAllowed,
@@ -39,7 +36,6 @@ class WebhookApp:
             raise InvalidSetting('WebhookApp needs names without "/": {"stripe": Receiver(...)}')
         self._receivers = dict(receivers)
         self._timeout = seconds("timeout", timeout, least=0.01)
-        self._batches: WeakKeyDictionary[object, dict[Inbox, Batches]] = WeakKeyDictionary()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or (reply := await self._reply(scope, receive)) is None:
@@ -82,10 +78,7 @@ class WebhookApp:
             entries = receiver.entries(headers, body, endpoint)
         if not entries:
             return []
-        batches = self._batches.setdefault(asyncio.get_running_loop(), {})
-        if receiver.inbox not in batches:
-            batches[receiver.inbox] = Batches(receiver.inbox)
-        return await batches[receiver.inbox].store(entries)
+        return await receiver.inbox.shared_commits().store(entries, PATIENCE)
 
 
 async def _read(receive: Receive, body: Body) -> bytes | None:

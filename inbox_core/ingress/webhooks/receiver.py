@@ -14,12 +14,13 @@ from inbox_core.ingress.webhooks.provider import Incoming, Provider
 from inbox_core.ingress.webhooks.reply import Reply, refusal, reply_to
 from inbox_core.ingress.webhooks.request import AnyHeaders, Body, Headers, Stream, lower_case
 from inbox_core.ingress.webhooks.secrets import plain_function
-from inbox_core.ingress.webhooks.storing import store
 from inbox_core.options import count
 
 Choice = Callable[[Incoming], Identifier | None]
 
 # The largest payload, and room for an envelope round it.
+# How long to wait for a held identity. Shopify, the least patient provider, hangs up after 5 s.
+PATIENCE = 2.0
 MAX_BODY = MAX_BYTES + 1024 * 1024
 
 
@@ -66,7 +67,7 @@ class Receiver:
         try:
             lowered = lower_case(headers)
             entries = self.entries(lowered, Body(lowered, self.max_body).read(body), endpoint)
-            return reply_to(store(self.inbox, entries), self.source)
+            return reply_to(self.inbox.store(entries, PATIENCE), self.source)
         except Exception as error:
             return refusal(error, self.source)
 

@@ -1,7 +1,8 @@
-"""Lets the requests that arrive during one commit share the next."""
+"""Accepts for an event loop: the calls that arrive during one commit share the next."""
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -11,8 +12,6 @@ from inbox_core.content.entry import chunks
 from inbox_core.errors import Contended, InboxError
 from inbox_core.inbox.accept import Result
 from inbox_core.inbox.entry import Entry
-from inbox_core.inbox.inbox import Inbox
-from inbox_core.ingress.webhooks.storing import store
 
 _THREADS = 4
 # A commit that takes longer no longer holds up the next.
@@ -28,30 +27,30 @@ class _Request(NamedTuple):
         return sum(entry.size for entry in self.entries)
 
 
-class Batches:
+class SharedCommits:
     """For one inbox on one event loop. A lone request is written at once."""
 
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox = inbox
+    def __init__(self, store: Callable[[list[Entry], float | None], list[Result]]) -> None:
+        self._store = store
         self._waiting: deque[_Request] = deque()
         self._last_size = 0
         self._writer: asyncio.Task[None] | None = None
         self._commits: set[asyncio.Future[list[Result]]] = set()
-        self._shared = ThreadPoolExecutor(_THREADS, "inbox-webhooks")
-        self._alone = ThreadPoolExecutor(_THREADS, "inbox-webhooks-alone")
+        self._shared = ThreadPoolExecutor(_THREADS, "inbox-accept")
+        self._alone = ThreadPoolExecutor(_THREADS, "inbox-accept-alone")
 
-    async def store(self, entries: list[Entry]) -> list[Result]:
+    async def store(self, entries: list[Entry], patience: float | None = None) -> list[Result]:
         loop = asyncio.get_running_loop()
         request = _Request(entries, loop.create_future())
         self._waiting.append(request)
         self._writer = self._writer or loop.create_task(self._write())
         results = await request.results
         if results is None:
-            return await loop.run_in_executor(self._alone, store, self._inbox, entries)
+            return await loop.run_in_executor(self._alone, self._store, entries, patience)
         # A batch never waits for a held identity: its request does, by itself.
         if held := [at for at, it in enumerate(results) if isinstance(it, Contended)]:
             again = [entries[at] for at in held]
-            retried = await loop.run_in_executor(self._alone, store, self._inbox, again)
+            retried = await loop.run_in_executor(self._alone, self._store, again, patience)
             for at, result in zip(held, retried, strict=True):
                 results[at] = result
         return results
@@ -64,7 +63,7 @@ class Batches:
                 elif batch := self._take():
                     entries = [entry for request in batch for entry in request.entries]
                     commit = asyncio.get_running_loop().run_in_executor(
-                        self._shared, store, self._inbox, entries, 0
+                        self._shared, self._store, entries, 0
                     )
                     self._commits.add(commit)
                     commit.add_done_callback(partial(self._answer, batch))

@@ -1,0 +1,94 @@
+"""One process's connections to a database, each pool made when it is first needed."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from inbox_core.db.engines import capacity, engine_from
+
+Source = str | sa.URL | sa.Engine | Callable[[], str | sa.URL | sa.Engine]
+
+_all: "weakref.WeakSet[Pools]" = weakref.WeakSet()
+
+
+class Pools:
+    """Safe to use across threads and forks."""
+
+    _reserve: sa.Pool | None
+    _seats: threading.Semaphore | None
+
+    def __init__(self, source: Source, direct: Source | None) -> None:
+        self._sources = [source] if direct is None else [source, direct]
+        self._engines = [None if callable(it) else engine_from(it) for it in self._sources]
+        self._start_process()
+        _all.add(self)
+
+    def __str__(self) -> str:
+        return str(self._engines[0].url.set(query={})) if self._engines[0] else "..."
+
+    @property
+    def engine(self) -> sa.Engine:
+        return self._engine(0)
+
+    @property
+    def reserve(self) -> sa.Pool:
+        """Nothing else uses it, so heartbeats never wait for a connection."""
+        engine = self._engine(-1)
+        with self._lock:
+            if self._reserve is None:
+                self._reserve = engine.pool.recreate()
+            return self._reserve
+
+    @property
+    def seats(self) -> threading.Semaphore:
+        """One for each drain that may run at once in this process.
+
+        One pooled connection is left over, so that handlers that want a second can't deadlock.
+        """
+        engine = self.engine
+        with self._lock:
+            if self._seats is None:
+                self._seats = threading.Semaphore(max(1, capacity(engine) - 1))
+            return self._seats
+
+    def close(self) -> None:
+        """Close the connections that aren't in use."""
+        if self._pid != os.getpid():
+            self._after_fork()
+        for pool in [it.pool for it in self._engines if it] + [self._reserve]:
+            if pool is not None:
+                pool.dispose()
+
+    def _engine(self, at: int) -> sa.Engine:
+        if self._pid != os.getpid():  # Some servers fork without telling Python.
+            self._after_fork()
+        if self._engines[at] is None:
+            with self._lock:
+                if self._engines[at] is None and callable(source := self._sources[at]):
+                    self._engines[at] = engine_from(source())
+        engine = self._engines[at]
+        assert engine is not None
+        return engine
+
+    def _start_process(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._reserve = None
+        self._seats = None
+
+    def _after_fork(self) -> None:
+        """Forget the parent's connections without closing them: they are still its own."""
+        self._start_process()
+        for engine in filter(None, self._engines):
+            engine.dispose(close=False)
+
+
+def _after_fork() -> None:
+    for pools in _all:
+        pools._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

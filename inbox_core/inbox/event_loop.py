@@ -1,0 +1,108 @@
+"""Runs `async def` handlers on their thread's event loop, over the handler's own connection.
+
+There is no second, asynchronous core. SQLAlchemy's asyncio classes call the usual Session from a
+greenlet, and for as long as the handler runs, the driver does its waiting on the loop.
+"""
+
+import asyncio
+import select
+import threading
+import weakref
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.waiting import Wait
+from sqlalchemy.util.concurrency import await_
+
+from inbox_core.inbox.transactions import ended
+
+T = TypeVar("T")
+
+# Most answers come sooner than this many milliseconds, and going through the loop costs more CPU.
+_IMPATIENCE = 1
+_TICK = 0.05
+_EVENTS = {Wait.R: select.POLLIN, Wait.W: select.POLLOUT, Wait.RW: select.POLLIN | select.POLLOUT}
+
+_local = threading.local()
+
+
+def run_on_loop(driver: psycopg.Connection[Any], call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """The loop lasts as long as the thread, so clients that are bound to it can too."""
+    loop = getattr(_local, "loop", None) or _new_loop()
+    yielding, lock = _Yielding(driver), driver.lock
+    vars(driver).update(lock=yielding, wait=yielding.wait)
+    task = loop.create_task(yielding.run(call))
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        if not task.done():  # It has been cut off, but its `finally` blocks should still run.
+            task.cancel()
+            loop.run_until_complete(asyncio.wait([task], timeout=_TICK))
+        driver.lock = lock
+        del vars(driver)["wait"]
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    loop = _local.loop = asyncio.new_event_loop()
+    weakref.finalize(threading.current_thread(), loop.close).atexit = False
+
+    def tick() -> None:
+        """A thread that sleeps in the selector wouldn't notice that it has been abandoned."""
+        loop.call_later(_TICK, tick)
+
+    tick()
+    return loop
+
+
+class _Yielding:
+    """Stands in for the driver's lock and for its way of waiting."""
+
+    def __init__(self, driver: psycopg.Connection[Any]) -> None:
+        self._pgconn = driver.pgconn
+        self._lock = asyncio.Lock()
+        self._users: set[asyncio.Task[Any] | None] = set()
+
+    async def run(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        try:
+            result = await call()
+        finally:
+            others = self._users - {asyncio.current_task()}
+            if left := [task for task in others if task and task.cancel()]:
+                await asyncio.wait(left)
+        if left:
+            raise ended("returned while a task of its own was still using the database")
+        return result
+
+    def __enter__(self) -> None:
+        self._users.add(asyncio.current_task())
+        await_(self._lock.acquire())
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def wait(self, steps: Generator[Wait, int, T], *_: Any, **__: Any) -> T:
+        try:
+            wanted = next(steps)
+            socket, poller = self._pgconn.socket, select.poll()
+            while True:
+                poller.register(socket, _EVENTS[wanted])
+                while not (events := poller.poll(_IMPATIENCE)):
+                    await_(_ready(socket, wanted))
+                wanted = steps.send(Wait.W if events[0][1] == select.POLLOUT else Wait.R)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
+async def _ready(socket: int, wanted: Wait) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    if wanted & Wait.R:
+        loop.add_reader(socket, ready.set)
+    if wanted & Wait.W:
+        loop.add_writer(socket, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(socket)
+        loop.remove_writer(socket)

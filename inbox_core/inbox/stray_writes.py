@@ -1,0 +1,57 @@
+"""Refuses a handler's write through a Django connection that isn't the handler's own.
+
+Such a write would commit at once, and again with every retry.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from inbox_core.errors import BrokenTransaction
+from inbox_core.inbox.context import handling
+
+_WRITE = re.compile(
+    r"""(?: \s | /\*.*?\*/ | --[^\n]* )*+
+    (?: (?: insert | update | delete | merge | replace | truncate | call ) \b
+      | (?: create | alter | drop ) \b
+      | with \b .* [()] \s* (?: insert | update | delete | merge ) \s )""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
+
+
+def guard_django() -> None:
+    """Handlers have threads of their own, so their connections all open after this."""
+    if "django.db" in sys.modules:
+        _listen()
+
+
+def check_write(connection: Any) -> None:
+    context = handling.get()
+    if context is not None and context.is_outside(connection):
+        raise BrokenTransaction(
+            f"a write to Django's {connection.alias!r} database would commit without the message,"
+            f" and again at every retry: handle it with DjangoInbox(using={connection.alias!r}),"
+            " or emit an event for it"
+        )
+
+
+@cache
+def _listen() -> None:
+    from django.db.backends.signals import connection_created
+
+    connection_created.connect(_guard)
+
+
+def _guard(connection: Any, **_: Any) -> None:
+    if _refuse_write not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, _refuse_write)  # Others pop from the end.
+
+
+def _refuse_write(
+    execute: Callable[..., Any], sql: Any, parameters: Any, many: bool, call: dict[str, Any]
+) -> Any:
+    if handling.get() is not None and _WRITE.match(str(sql)):
+        check_write(call["connection"])
+    return execute(sql, parameters, many, call)

@@ -1,0 +1,131 @@
+"""A `Database` that takes its connections, and its callers' transactions, from Django."""
+
+from functools import cache
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from django.conf import settings
+from django.db import Error, connections
+from django.db.backends.base.base import NO_DB_ALIAS
+from django.db.backends.signals import connection_created
+from psycopg.pq import Format
+
+from inbox_core.db.database import Database
+from inbox_core.db.engines import CONNECTION_DEFAULTS, new_engine
+from inbox_core.db.executor import Row, Statement, in_schema
+from inbox_core.db.link import Link
+from inbox_core.db.loan import Loan
+from inbox_core.db.pools import Pools
+from inbox_core.db.schema import checked_name
+from inbox_core.db.transaction import Joined, Transaction
+from inbox_core.errors import InvalidSetting
+from inbox_core.inbox.stray_writes import check_write
+
+_CONNECTION = "celery-inbox django connection"
+# Django reads these in ways of its own.
+_LOADERS: dict[str, Any] = {
+    name: psycopg.adapters.get_loader(psycopg.adapters.types[name].oid, Format.TEXT)
+    for name in ("timestamptz", "jsonb")
+}
+
+
+def schema_name() -> str:
+    return checked_name(getattr(settings, "INBOX_SCHEMA", "inbox"))
+
+
+@cache
+def database_for(alias: str) -> "DjangoDatabase":
+    return DjangoDatabase(alias)
+
+
+class DjangoDatabase(Database):
+    """Its pooled connections are opened by Django, so they are set up like any other of its own."""
+
+    def __init__(self, alias: str) -> None:
+        if alias not in connections:
+            raise InvalidSetting(f"using must be one of {', '.join(connections)}, not {alias!r}")
+        self.alias = alias
+        super().__init__(self._engine, schema_name())
+        connection_created.connect(self._let_go)
+
+    def connect(self, *, reserve: bool = False) -> Link:
+        link = super().connect(reserve=reserve)
+        for name, loader in _LOADERS.items():
+            link.adapters.register_loader(name, loader)
+        return link
+
+    def join(self, tx: Transaction | None) -> Joined:
+        if tx is None and self.current_transaction() is None:
+            raise InvalidSetting(
+                f"there is no transaction to join: call this inside atomic(using={self.alias!r})"
+            )
+        if tx is None or isinstance(tx, _Atomic):
+            check_write(connections[self.alias])
+        return super().join(tx)
+
+    def current_transaction(self) -> Joined | None:
+        connection = connections[self.alias]
+        is_open = connection.connection is not None and not connection.autocommit
+        return _Atomic(connection, self.schema) if is_open or connection.in_atomic_block else None
+
+    def current_loan(self) -> Loan | None:
+        """A `TestCase` lends its transaction without being asked."""
+        connection = connections[self.alias]
+        if self.loan is None and any(it._from_testcase for it in connection.atomic_blocks):
+            return Loan(super().join(None), self.schema)
+        return self.loan
+
+    def django_connection(self, link: Link) -> Any:
+        """The one that opened the link's driver, if it is ours to use."""
+        return link.pooled.info.get(_CONNECTION) or self._new_connection()
+
+    def _engine(self) -> sa.Engine:
+        connection = connections[self.alias]
+        if connection.vendor != "postgresql":
+            raise InvalidSetting(f"database {self.alias!r} must be PostgreSQL")
+        # The URL is only a name: `_open` does the connecting.
+        host, name = (connection.settings_dict[it] or None for it in ("HOST", "NAME"))
+        url = sa.URL.create("postgresql+psycopg", host=host, database=name)
+        return new_engine(url, creator=self._open, use_native_hstore=False)
+
+    def _open(self, connection_record: Any) -> Any:
+        connection = connection_record.info[_CONNECTION] = self._new_connection()
+        try:
+            connection.ensure_connection()
+        except Error as error:
+            raise error.__cause__ or error from None
+        connection.connection.autocommit = False
+        return connection.connection
+
+    def _new_connection(self) -> Any:
+        connection = connections.create_connection(self.alias)
+        connection.inc_thread_sharing()
+        options = {**CONNECTION_DEFAULTS, **connection.settings_dict["OPTIONS"], "pool": None}
+        connection.settings_dict = connection.settings_dict | {
+            "OPTIONS": options,
+            "CONN_MAX_AGE": None,
+            "CONN_HEALTH_CHECKS": False,
+        }
+        return connection
+
+    def _let_go(self, connection: Any, **_: Any) -> None:
+        """Django is about to create or drop a test database, which no one else may be using."""
+        if connection.alias == NO_DB_ALIAS:
+            self.pools.close()
+            self.use(Pools(self._engine, None))
+
+
+class _Atomic(Joined):
+    address = None
+
+    def __init__(self, connection: Any, schema: str) -> None:
+        self.driver = connection.connection
+        self._connection = connection
+        self._schema = schema
+
+    def run(self, statement: Statement, *parameters: object) -> list[Row]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(in_schema(statement, self._schema), parameters)
+            rows: list[Row] = cursor.fetchall()
+        return rows

@@ -1,0 +1,68 @@
+"""A handler's transaction, which Django takes for an outermost `atomic()` block."""
+
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, NoReturn, cast
+
+from asgiref.sync import async_to_sync
+from django.db import connections
+from django.db.transaction import atomic
+
+from inbox_core.errors import InvalidSetting
+from inbox_core.inbox.transaction import HandlerTransaction
+from inbox_core.inbox.transactions import Transactions, ended
+from inbox_core.integrations.django.database import DjangoDatabase
+
+
+class DjangoTransaction(HandlerTransaction):
+    """While it is open, it is this thread's connection under the inbox's alias."""
+
+    def __init__(self, _: object, transactions: Transactions) -> None:
+        super().__init__(transactions, transactions.link.driver)
+        db = cast(DjangoDatabase, transactions.db)
+        self._usual = connections[db.alias]
+        self.connection = self.async_connection = db.django_connection(transactions.link)
+        # Inside a block, Django itself refuses to commit, roll back or reconnect.
+        vars(self.connection).update(
+            connection=self._stand_in,
+            autocommit=False,
+            in_atomic_block=True,
+            atomic_blocks=[atomic(db.alias)],
+            savepoint_ids=[],
+            run_on_commit=[],
+            needs_rollback=False,
+            closed_in_transaction=False,
+        )
+        connections[db.alias] = self.connection
+
+    @property
+    def session(self) -> NoReturn:
+        raise InvalidSetting("a Django handler has no session: use the ORM, or ctx.connection")
+
+    async_session = session
+
+    def owns(self, connection: object) -> bool:
+        return connection is self.connection
+
+    def run_async(self, call: Callable[[], Coroutine[Any, Any, object]]) -> object:
+        """Django's async ORM comes back to the calling thread, and so to this transaction."""
+        return async_to_sync(call)()
+
+    def flush(self) -> None:
+        """Django holds nothing back."""
+
+    def close(self) -> None:
+        connections[self._usual.alias] = self._usual
+        super().close()
+
+    def _commit(self, keep: Callable[[bool], None]) -> None:
+        if self.connection.needs_rollback:
+            raise ended("swallowed an error that Django needed to roll back, or set_rollback")
+        callbacks = self.connection.run_on_commit
+        self._stand_in.on_commit = partial(keep, bool(callbacks))
+        self._stand_in.commit()
+        if callbacks:
+            connections[self._usual.alias] = self._usual
+            self._usual.run_on_commit += callbacks
+            if not self._usual.in_atomic_block:  # A TestCase keeps them, as it does any others.
+                self._usual.run_and_clear_commit_hooks()
