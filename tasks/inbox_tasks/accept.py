@@ -1,38 +1,25 @@
 """The accept tasks: a message travels through the broker, and is acknowledged once stored."""
 
-import logging
-import time
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, NoReturn
+from functools import partial
+from typing import Any, ClassVar
 
 from celery import Celery
-from celery.exceptions import Reject, Retry
 
-from inbox_beat.bell import queue_named
-from inbox_beat.quiet import QUIET_TASK, keep_out_of_log
+from inbox_beat.quiet import keep_out_of_log
 from inbox_core import Inbox, InvalidMessage, Message
 from inbox_core.content.payload import encode_payload
-from inbox_core.inbox.quarantine import accept_or_quarantine
 from inbox_core.inbox.wire import from_document, to_document
-from inbox_core.lifecycle.failure import loggable
 from inbox_tasks.opaque import HIDDEN
-
-logger = logging.getLogger("celery_inbox")
+from inbox_tasks.storing import STORING_TASK, StoringTask
 
 # RabbitMQ takes 16 MiB, and escaping can make a document three times its size.
 _COMPRESS_FROM = 1024 * 1024
 _PART_CHARACTERS = 4 * 1024 * 1024
-_PAUSE = 1.0
-_SHORTEST_PAUSE = 0.02
 
-_OPTIONS = QUIET_TASK | {
-    "acks_late": True,
-    "acks_on_timeout": False,
+_OPTIONS = STORING_TASK | {
     "ignore_result": None,  # The app's choice: `.get()` mustn't return before the accept.
-    "reject_on_worker_lost": True,
-    "retry_on_worker_lost": False,
     "Strategy": "inbox_tasks.opaque:strategy",
-    "Request": "inbox_tasks.opaque:OpaqueRequest",
 }
 
 
@@ -41,24 +28,16 @@ def add_accept_task(app: Celery, inbox: Inbox, *, many: bool, unordered_keys: bo
     settings = {"inbox": inbox, "many": many, "unordered_keys": unordered_keys}
 
     def accept(task: _AcceptTask, *args: Any, **kwargs: Any) -> None:
-        task.store(task.documents(args, kwargs))
+        task.store_all(task.documents(args, kwargs))
 
     keep_out_of_log(name)
     base = type("AcceptTask", (_AcceptTask, app.Task), settings)
     return app.task(accept, name=name, base=base, bind=True, **_OPTIONS)
 
 
-class _AcceptTask:
-    """Mixed into the application's own base class."""
-
-    inbox: ClassVar[Inbox]
+class _AcceptTask(StoringTask):
     many: ClassVar[bool]
     unordered_keys: ClassVar[bool]
-    app: Any
-    name: str
-    request: Any
-    signature_from_request: Any
-    _warned_at = 0.0
 
     def signature(self, args: Any = None, kwargs: Any = None, *more: Any, **options: Any) -> Any:
         """A signature may be serialised before it is sent, so it can't hold a Message."""
@@ -83,35 +62,8 @@ class _AcceptTask:
         is_batch = isinstance(given[0], Iterable) and not isinstance(given[0], str | dict)
         return list(map(self._document, given[0] if self.many and is_batch else given))
 
-    def store(self, documents: list[str]) -> None:
-        bodies = [document.encode(errors="surrogatepass") for document in documents]
-        try:
-            accept_or_quarantine(self.inbox, self.name, bodies, self._message)
-        except Exception as error:
-            if self.request.called_directly or self.request.is_eager:
-                raise
-            self._put_back(documents, error)
-
-    def _put_back(self, documents: list[str], error: Exception) -> NoReturn:
-        """As a confirmed copy: quorum queues drop a message that is requeued 20 times."""
-        if time.monotonic() - self._warned_at >= _PAUSE:
-            self._warned_at = time.monotonic()
-            reason = error if getattr(error, "retryable", False) else loggable(error)
-            logger.warning("%s will try again: %s", self.name, reason)
-        try:
-            with self.app.connection_for_write(transport_options={"confirm_publish": True}) as own:
-                options = self.signature_from_request().options
-                # Pause, but less in a long queue, where the app's other tasks wait behind these.
-                name = options.get("queue")
-                waiting = (
-                    name and queue_named(self.app, name)(own.default_channel).queue_declare()[1]
-                )
-                time.sleep(max(_PAUSE / (1 + (waiting or 0)), _SHORTEST_PAUSE))
-                self._send(documents, options | {"connection": own, "confirm_timeout": 5})
-        except Exception:
-            time.sleep(_PAUSE)
-            raise Reject("the database is unavailable", requeue=True) from None
-        raise Retry("the database is unavailable")
+    def store_all(self, documents: list[str]) -> None:
+        self.store(documents, self._message, partial(self._send, documents))
 
     def _send(self, documents: list[str], options: dict[str, Any]) -> Any:
         options = options | {"argsrepr": HIDDEN, "kwargsrepr": "{}"}
