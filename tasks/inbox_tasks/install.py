@@ -15,8 +15,9 @@ from inbox_tasks.boot import add_boot_step
 from inbox_tasks.destination import CeleryTask
 from inbox_tasks.dispatch import Parts
 from inbox_tasks.drain import Drains
-from inbox_tasks.enqueue import Enqueue
 from inbox_tasks.flags import Flags
+from inbox_tasks.once.decorator import Once
+from inbox_tasks.once.workflows import CheckedEnqueue
 from inbox_tasks.routing import Routing
 
 
@@ -30,7 +31,8 @@ class Tasks:
         self.inbox = inbox
         self.outbox = outbox
         self.sources: dict[str, Source] = {}
-        self.enqueue = Enqueue(app, outbox)
+        self.once = Once(app, inbox)
+        self.enqueue = CheckedEnqueue(app, outbox, self.once.workflows)
         self.databases = list(dict.fromkeys(box.db for box in (inbox, outbox) if box))
 
 

@@ -1,0 +1,129 @@
+"""The Celery half of a once task: checks a call, and accepts it as a message when it arrives."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NoReturn
+
+from celery import uuid
+from celery.exceptions import Ignore
+
+from inbox_core import InvalidMessage, InvalidSetting, Message
+from inbox_core.inbox.context import handling
+from inbox_core.inbox.entry import entry_for
+from inbox_core.inbox.wire import from_document, to_document
+from inbox_core.testing import drain
+from inbox_tasks.once.arguments import preserved, to_payload
+from inbox_tasks.once.options import refusal
+from inbox_tasks.once.receiving import UNREADABLE
+from inbox_tasks.once.result import NoResult
+from inbox_tasks.once.workflows import Workflows, cannot_be_followed
+from inbox_tasks.storing import StoringTask, logger
+
+SOURCE = "celery"  # Part of each call's identity, so this is stored data.
+
+
+class OnceTask(StoringTask):
+    function: ClassVar[Callable[..., object]]
+    consumer: ClassVar[str]
+    workflows: ClassVar[Workflows]
+    backend: Any
+    serializer: str
+    __header__: Any
+
+    def message(
+        self,
+        args: Iterable[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        task_id: str | None = None,
+    ) -> Message:
+        """The message that this call becomes, for `inbox.accept`."""
+        args, kwargs = tuple(args), kwargs or {}
+        self.__header__(*args, **kwargs)
+        return self._message(task_id, args, kwargs, exact=self.serializer != "json")
+
+    def check_call(self, args: Any, kwargs: Any, options: Mapping[str, Any]) -> None:
+        for name in "time_limit", "soft_time_limit":
+            if options.get(name) is not None:
+                raise refusal(name)
+        # An earlier step's result has no caller to tell, so it is left for the quarantine.
+        if not options.get("parent_id") and not options.get("group_id"):
+            exact = (options.get("serializer") or self.serializer) != "json"
+            entry_for(self._message(options.get("task_id"), args or (), kwargs or {}, exact=exact))
+
+    def apply_async(
+        self, args: Any = None, kwargs: Any = None, task_id: Any = None, *more: Any, **options: Any
+    ) -> Any:
+        self.check_call(args, kwargs, options | {"task_id": task_id})
+        options["ignore_result"] = True
+        return super().apply_async(args, kwargs, task_id, *more, **options)  # type: ignore[misc]
+
+    def apply(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
+        """Always raises the function's error, since there is no result to hold it."""
+        self.workflows.check({"task": self.name, "options": options})
+        done = super().apply(args, kwargs, **options | {"throw": True})  # type: ignore[misc]
+        return self.AsyncResult(done.id)
+
+    def AsyncResult(self, task_id: str, **options: Any) -> NoResult:
+        return NoResult(task_id, backend=self.backend, app=self.app, **options)
+
+    def map(self, *_: Any, **__: Any) -> NoReturn:
+        raise InvalidSetting(
+            f"{self.name} is a once task, so each call needs a task id of its own: use a group"
+        )
+
+    starmap = chunks = map
+
+    def receive(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        request = self.request
+        if request.called_directly:
+            raise InvalidSetting(
+                f"{self.name} is a once task, and a direct call has no task id or transaction: use"
+                " .delay(...), or .function(ctx, ...) to run it as part of another handler"
+            )
+        if request.is_eager:
+            self.inbox.accept(self.message(args, kwargs, request.id))
+            if handling.get() is None:  # Otherwise the drain that is running will come to it.
+                drain(self.inbox)
+        elif request.get(UNREADABLE):
+            self._store(args[0], InvalidMessage("Celery can't decode the message"))
+        else:
+            self._store_call(args, kwargs)
+
+    def _store_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        request = self.request
+        followers = {
+            it: steps for it in ("callbacks", "chain", "chord") if (steps := request.get(it))
+        }
+        try:
+            headers = {"workflow": preserved(followers)} if followers else None
+            message = self._message(request.id, args, kwargs, exact=True, headers=headers)
+            document = to_document(message)
+            error = InvalidMessage(cannot_be_followed(self.name)) if followers else None
+        except InvalidMessage as refused:
+            call = {"id": request.id, "task": self.name, "args": [*args], "kwargs": kwargs}
+            document, error = preserved(call | followers), refused
+        self._store(document, error)
+        if error is not None:
+            # Fails the rest of its workflow. Raising wouldn't tell those who wait for a result.
+            self.backend.mark_as_failure(request.id, error, request=request)
+            raise Ignore
+        if request.errbacks:
+            logger.warning("%s is a once task, so its link_error will never be called", self.name)
+
+    def _store(self, document: str, error: InvalidMessage | None) -> None:
+        def read(body: bytes) -> Message:
+            if error is not None:
+                raise error
+            return from_document(body)
+
+        def resend(options: dict[str, Any]) -> None:
+            self.app.send_task(self.name, self.request.args, self.request.kwargs, **options)
+
+        self.store([document], read, resend)
+
+    def _message(
+        self, id: str | None, args: Any, kwargs: Any, *, exact: bool, headers: Any = None
+    ) -> Message:
+        payload = to_payload(args, kwargs, exact=exact)
+        return Message(
+            id or uuid(), SOURCE, self.name, payload, consumer=self.consumer, headers=headers
+        )

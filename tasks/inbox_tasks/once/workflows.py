@@ -1,0 +1,95 @@
+"""Refuses a workflow in which anything waits for a once task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from celery import Celery
+from celery.utils.functional import maybe_list
+
+from inbox_core import InvalidSetting, Outbox
+from inbox_tasks.enqueue import Canvas, Enqueue, _members
+
+
+def cannot_be_followed(name: str) -> str:
+    return (
+        f"{name} is a once task, so no chain, chord or link can follow it: Celery would go on"
+        " before it had run. Call tasks.enqueue(ctx.session, next_step) in it instead"
+    )
+
+
+class Workflows:
+    """Knows the once tasks by name, since a signature may be no more than a name."""
+
+    def __init__(self, app: Celery) -> None:
+        self.tasks: dict[str, Any] = {}
+        self._app = app
+
+    def add(self, name: str, task: Any) -> None:
+        if not self.tasks:
+            self._guard_sending()
+        self.tasks[name] = task
+
+    def check(self, canvas: Mapping[str, Any], *, followed: bool = False) -> None:
+        name, kind = canvas["task"], canvas.get("subtask_type")
+        options = canvas.get("options") or {}
+        rest = options.get("chain") or []  # The last step comes first.
+        followed = followed or any(options.get(it) for it in ("link", "chain", "chord"))
+        if name in self.tasks and followed:
+            raise InvalidSetting(cannot_be_followed(name))
+        if name in self.tasks and options.get("link_error"):
+            raise InvalidSetting(
+                f"{name} is a once task, so its failure would never reach link_error: it becomes a"
+                " dead letter, which inbox.observe is told of"
+            )
+        members = _members(dict(canvas))
+        for at, member in enumerate(members, 1):
+            waited_for = kind == "chord" or (kind == "chain" and at < len(members))
+            self.check(member, followed=followed or waited_for)
+        if kind == "chord" and canvas["kwargs"].get("body"):
+            self.check(canvas["kwargs"]["body"], followed=followed)
+        for at, step in enumerate(rest):
+            self.check(step, followed=at > 0)
+        for option in "link", "link_error", "chord":
+            for callback in maybe_list(options.get(option)) or ():
+                if isinstance(callback, Mapping):
+                    self.check(callback)
+
+    def _guard_sending(self) -> None:
+        """A chain's later steps travel inside its first, so only `send_task` sees them all."""
+        app, send = self._app, self._app.send_task
+
+        def send_task(name: str, *args: Any, **options: Any) -> Any:
+            if not self._is_passed_on(options):
+                self.check({"task": name, "options": options})
+            if name in self.tasks:
+                options["result_cls"] = self.tasks[name].AsyncResult
+            return send(name, *args, **options)
+
+        app.send_task = send_task
+
+    def _is_passed_on(self, options: Mapping[str, Any]) -> bool:
+        """A worker's next step or put-back has no caller to tell, and goes to the quarantine."""
+        running = self._app.current_worker_task
+        return bool(running) and running.request.id in (
+            options.get("parent_id"),
+            options.get("task_id"),
+        )
+
+
+class CheckedEnqueue(Enqueue):
+    """Refuses what `.delay()` would, in the transaction instead of in the relay."""
+
+    def __init__(self, app: Celery, outbox: Outbox, workflows: Workflows) -> None:
+        super().__init__(app, outbox)
+        self._workflows = workflows
+
+    def _check_arguments(self, canvas: Canvas) -> None:
+        super()._check_arguments(canvas)
+        self._workflows.check(canvas)
+        if (task := self._workflows.tasks.get(canvas["task"])) is not None:
+            task.check_call(canvas["args"], canvas["kwargs"], canvas["options"])
+
+    def _settle_ids(self, canvas: Canvas) -> Any:
+        result = super()._settle_ids(canvas)
+        task = self._workflows.tasks.get(canvas["task"])
+        return result if task is None else task.AsyncResult(result.id)
