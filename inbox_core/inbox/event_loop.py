@@ -9,6 +9,7 @@ import select
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Generator
+from functools import cache
 from typing import Any, TypeVar
 
 import psycopg
@@ -16,6 +17,7 @@ from psycopg.waiting import Wait
 from sqlalchemy.util.concurrency import await_
 
 from inbox_core.inbox.transactions import ended
+from inbox_core.lifecycle.runner import coroutines
 
 T = TypeVar("T")
 
@@ -30,17 +32,26 @@ _local = threading.local()
 def run_on_loop(driver: psycopg.Connection[Any], call: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """The loop lasts as long as the thread, so clients that are bound to it can too."""
     loop = getattr(_local, "loop", None) or _new_loop()
-    yielding, lock = _Yielding(driver), driver.lock
-    vars(driver).update(lock=yielding, wait=yielding.wait)
-    task = loop.create_task(yielding.run(call))
+    yielding, usual = _Yielding(driver), (driver.lock, driver.cursor_factory)
+    vars(driver).update(lock=yielding, wait=yielding.wait, cursor_factory=_awaitable(usual[1]))
+    coroutine = coroutines[threading.current_thread()] = yielding.run(call)
+    task = loop.create_task(coroutine)
     try:
         return loop.run_until_complete(task)
     finally:
         if not task.done():  # It has been cut off, but its `finally` blocks should still run.
             task.cancel()
             loop.run_until_complete(asyncio.wait([task], timeout=_TICK))
-        driver.lock = lock
+        driver.lock, driver.cursor_factory = usual
         del vars(driver)["wait"]
+
+
+@cache
+def _awaitable(cursor: type) -> type:
+    async def _async_soft_close(_: object) -> None:
+        """SQLAlchemy awaits this once an asyncio result is buffered, as psycopg's all are."""
+
+    return type(cursor.__name__, (cursor,), {"_async_soft_close": _async_soft_close})
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -179,5 +179,9 @@ class _StandIn:
 
     _close_special = detach = close
 
+    def invalidate(self, *cause: Any, **options: Any) -> None:
+        self._end("lost its connection, or cancelled a statement")
+        self._real.invalidate(*cause, **options)
+
     def _end(self, how: str) -> None:
         self._ended_by = self._ended_by or how

@@ -10,9 +10,13 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from types import TracebackType
+from typing import Any
 
 _Call = tuple[Callable[[], None], Future[None]]
 _local = threading.local()
+
+# What each thread's event loop is running. Suspended, it is on no stack.
+coroutines: "weakref.WeakKeyDictionary[threading.Thread, object]" = weakref.WeakKeyDictionary()
 
 
 class Abandoned(BaseException):
@@ -44,10 +48,17 @@ class Runner:
 
     def stack(self) -> TracebackType | None:
         """Where the thread is now, in the form of a traceback."""
-        frame, traceback = sys._current_frames().get(self._thread.ident or 0), None
+        frames, frame = [], sys._current_frames().get(self._thread.ident or 0)
         while frame is not None:
-            traceback = TracebackType(traceback, frame, frame.f_lasti, frame.f_lineno or 0)
+            frames.append(frame)
             frame = frame.f_back
+        coroutine: Any = coroutines.get(self._thread)
+        while getattr(coroutine, "cr_suspended", False) and (frame := coroutine.cr_frame):
+            frames.insert(0, frame)
+            coroutine = coroutine.cr_await
+        traceback = None
+        for frame in frames:
+            traceback = TracebackType(traceback, frame, frame.f_lasti, frame.f_lineno or 0)
         return traceback
 
     def retire(self) -> bool:

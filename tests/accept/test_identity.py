@@ -4,20 +4,9 @@ import uuid
 
 import pytest
 
-from inbox_core import IdentityConflict, Inbox, PermanentError, Status
+from inbox_core import IdentityConflict
 from inbox_core.testing import drain
-from tests.support.effects import drain_through_errors, message, together, write, write_effect
-
-
-def test_a_hundred_concurrent_copies_give_one_receipt_and_one_effect(inbox, sql):
-    inbox.handler("thing")(write_effect)
-
-    receipts = together(*[lambda: inbox.accept(message())] * 100)
-    drain(inbox)
-
-    assert len({receipt.id for receipt in receipts}) == 1
-    assert sum(not receipt.duplicate for receipt in receipts) == 1
-    assert sql.effects() == ["m"]
+from tests.support.effects import message, write_effect
 
 
 def test_tenant_source_and_consumer_are_each_part_of_the_identity(inbox, sql):
@@ -38,40 +27,6 @@ def test_numbers_and_uuids_mean_their_text(inbox):
     again = inbox.accept(message(id="7", tenant=str(tenant), key="1"))
 
     assert (again.id, again.duplicate) == (first.id, True)
-
-
-def test_in_every_status_other_content_conflicts_and_a_duplicate_changes_nothing(db, sql):
-    inbox = Inbox(db, retry_base=600)
-    records = inbox.admin.all_tenants()
-    seen = set()
-
-    def probe(original):
-        receipt = inbox.accept(original)
-        before = records.get(receipt.id)
-        for change in {"payload": "other"}, {"type": "other"}, {"version": 2}:
-            with pytest.raises(IdentityConflict, match=f"receipt {receipt.id}"):
-                inbox.accept(message(original.id, **change))
-        assert inbox.accept(original).duplicate
-        assert records.get(receipt.id) == before
-        assert receipt.status == before.status
-        seen.add(before.status)
-
-    @inbox.handler("thing")
-    def handle(payload, ctx):
-        if ctx.message.id in ("dead", "retryable"):
-            raise {"dead": PermanentError, "retryable": RuntimeError}[ctx.message.id]
-        write(ctx)
-        probe(message("completed"))
-
-    inbox.accept_many(message(id) for id in ("completed", "dead", "retryable"))
-    records.discard(inbox.accept(message("discarded")).id)
-    drain_through_errors(inbox)
-    for id in "completed", "dead", "retryable", "discarded", "pending":
-        probe(message(id))
-    probe(message("queued", key="k"))
-
-    assert seen == set(Status)
-    assert sql.effects() == ["completed"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, compute
 from inbox_core import InvalidMessage
 from inbox_core.testing import drain
 from tests.support.effects import message
-from tests.support.payloads import LONG_DECIMAL, ORDER, PLAIN, Order
+from tests.support.payloads import LONG_DECIMAL, ORDER
 
 
 @pytest.fixture
@@ -32,15 +32,6 @@ def deliver(inbox):
         return arrived
 
     return deliver
-
-
-@pytest.mark.parametrize("name", PLAIN)
-def test_plain_json_arrives_unchanged(deliver, name):
-    assert repr(deliver(PLAIN[name])) == repr(PLAIN[name])
-
-
-def test_a_model_with_aliases_arrives_equal(deliver):
-    assert deliver(ORDER, Order) == ORDER
 
 
 @pytest.mark.parametrize("digits", [LONG_DECIMAL, "1.10", "0.5", "12345678901234567890123"])

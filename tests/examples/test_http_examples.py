@@ -7,7 +7,9 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("name", ["signed_webhook", "idempotency_key", "outbox_chain"])
+@pytest.mark.parametrize(
+    "name", ["fastapi_orders", "signed_webhook", "idempotency_key", "outbox_chain"]
+)
 def test_the_example_passes_its_own_checks(pytestconfig, empty_url, name):
     script = pytestconfig.rootpath / "examples" / f"{name}.py"
 

@@ -42,10 +42,6 @@ def test_a_second_handler_for_the_same_messages_is_refused(inbox):
         inbox.handler("thing")(lambda payload, ctx: None)
 
 
-async def coroutine(payload, ctx):
-    pass
-
-
 def generator(payload, ctx):
     yield
 

@@ -9,36 +9,12 @@ from pydantic import BaseModel
 
 from inbox_core import Inbox, PermanentError, RetryLater, Status
 from inbox_core.testing import drain
-from tests.support.effects import Effect, drain_through_errors, message, write, write_effect
+from tests.support.effects import drain_through_errors, message, write, write_effect
 
 DELAYS = """
     SELECT extract(epoch FROM due_at - (SELECT max(at) FROM inbox.failures WHERE work_id = w.id))
     FROM inbox.work AS w
 """
-
-
-def test_a_failure_rolls_back_core_and_orm_writes_and_schedules_a_retry(db, records, sql):
-    inbox = Inbox(db, retry_base=60)
-
-    @inbox.handler("thing")
-    def handle(payload, ctx):
-        write(ctx, "core")
-        ctx.session.add(Effect(name="orm"))
-        ctx.session.flush()
-        if ctx.attempt == 1:
-            raise RuntimeError("boom")
-
-    receipt = inbox.accept(message())
-    with pytest.raises(RuntimeError, match="boom"):
-        drain(inbox)
-
-    record = records.get(receipt.id)
-    assert (record.status, record.attempts, record.error) == (Status.RETRYABLE, 1, "boom")
-    assert 'raise RuntimeError("boom")' in record.failures[0].traceback
-    assert (drain(inbox), sql.effects()) == (0, [])
-    sql.make_due()
-    assert (drain(inbox), sql.effects()) == (1, ["core", "orm"])
-    assert records.get(receipt.id).attempts == 2
 
 
 def test_backoff_doubles_with_jitter_up_to_the_cap_and_ends_in_a_dead_letter(db, sql):

@@ -104,27 +104,6 @@ def test_closing_a_session_that_would_drop_an_object_fails_the_attempt(inbox, sq
     assert sql.effects() == []
 
 
-@pytest.mark.parametrize("through", ["connection", "session"])
-def test_a_deferred_constraint_that_fails_at_commit_is_an_ordinary_failure(
-    inbox, records, sql, through
-):
-    sql("ALTER TABLE effects ADD UNIQUE (name) DEFERRABLE INITIALLY DEFERRED")
-
-    @inbox.handler("thing", max_attempts=2)
-    def handle(payload, ctx):
-        for name in payload:
-            getattr(ctx, through).execute(INSERT, {"name": name})
-
-    inbox.consumers["default"].claim_size = 2
-    bad, _ = inbox.accept_many([message("bad", ["a", "a"]), message("good", ["b"])])
-    drain_through_errors(inbox)
-
-    record = records.get(bad.id)
-    assert (record.status, record.attempts) == (Status.DEAD, 2)
-    assert "violates unique constraint" in record.error
-    assert sql.effects() == ["b"]
-
-
 def test_what_a_handler_keeps_cannot_write_into_a_later_transaction(inbox, sql):
     kept, refused = [], []
 

@@ -12,13 +12,14 @@ import sqlalchemy as sa
 import time_machine
 from celery import Celery, signals
 
-from inbox_core import Inbox, Outbox, PermanentError
+from inbox_core import Outbox, PermanentError
 from inbox_core.destinations import InboxConsumer
 from inbox_core.inbox.consumer import Consumer
 from inbox_core.lifecycle.listener import Listener
 from inbox_tasks import CeleryTask, install
 from tests.support.effects import INSERT, register, write
 from tests.support.payloads import ORDER, Order
+from tests.support.styles import STYLES, write_effect
 
 SETUP = json.loads(os.environ["SHOP"])
 
@@ -27,7 +28,8 @@ database = SETUP["database"]
 if "pool_size" in SETUP:
     database = database.replace("postgresql:", "postgresql+psycopg:")
     database = sa.create_engine(database, pool_size=SETUP["pool_size"], max_overflow=0)
-inbox = Inbox(database, **SETUP.get("inbox", {}), **SETUP.get("keep", {}))
+style = STYLES[SETUP.get("style", "sync")]
+inbox = style.inbox(database, **SETUP.get("inbox", {}), **SETUP.get("keep", {}))
 
 
 def announces_and_pauses(event):
@@ -92,15 +94,13 @@ if SETUP.get("clock_offset"):
     time_machine.travel(time.time() + SETUP["clock_offset"], tick=True).start()
 
 
-@inbox.handler("thing")
-def plain(payload, ctx):
-    write(ctx)
+style.handler(inbox)(write_effect)
 
 
-@inbox.handler("pauses")
-def pauses(payload, ctx):
-    write(ctx)
-    pause(ctx.message.id)
+@style.handler(inbox, "pauses")
+async def pauses(payload, work):
+    await work.save(work.id)
+    pause(work.id)
 
 
 @inbox.handler("takes")
@@ -130,9 +130,9 @@ def poison(payload, ctx):
     raise PermanentError("no")
 
 
-@inbox.handler("crashes")
-def crashes(payload, ctx):
-    write(ctx)
+@style.handler(inbox, "crashes")
+async def crashes(payload, work):
+    await work.save(work.id)
     os.kill(os.getpid(), signal.SIGKILL)
 
 

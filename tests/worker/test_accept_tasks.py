@@ -14,6 +14,7 @@ from inbox_core import InvalidMessage
 from inbox_tasks.demo.servers import wait_until
 from tests.support.effects import message
 from tests.support.payloads import LONG_DECIMAL, ORDER, PLAIN
+from tests.support.styles import STYLES
 
 on_each_broker = pytest.mark.parametrize("broker", ["valkey", "rabbitmq"])
 
@@ -165,9 +166,13 @@ def test_while_the_database_is_away_accept_loses_nothing_and_does_not_spin(shop,
     assert shop.settled(2) == ["a", "b"]
 
 
-@pytest.mark.parametrize(("broker", "killed"), [("valkey", "child"), ("rabbitmq", "worker")])
-def test_sigkill_between_accept_and_acknowledgement_gives_one_effect(shop, killed):
-    worker = shop.worker(pause="accepted", inbox={"lease": 1}, celery={"worker_lost_wait": 0.1})
+@pytest.mark.parametrize(
+    ("broker", "killed", "style"),
+    [("valkey", "child", "sync"), *(("rabbitmq", "worker", it) for it in STYLES)],
+)
+def test_sigkill_between_accept_and_acknowledgement_gives_one_effect(shop, killed, style):
+    quick = {"inbox": {"lease": 1}, "celery": {"worker_lost_wait": 0.1}}
+    worker = shop.worker(pause="accepted", style=style, **quick)
     shop.tasks.accept.delay(message())
     [child] = shop.wait_for_mark("accepted")
 
@@ -175,7 +180,7 @@ def test_sigkill_between_accept_and_acknowledgement_gives_one_effect(shop, kille
         os.kill(child, 9)
     else:
         worker.kill()
-        shop.worker(pause="accepted")
+        shop.worker(pause="accepted", style=style)
     shop.wait_for_mark("accepted", times=2)
     shop.go()
 

@@ -5,21 +5,23 @@ import pytest
 from inbox_core import Status
 from inbox_tasks.demo.servers import wait_until
 from tests.support.effects import message
+from tests.support.styles import STYLES
 
 SHORT_LEASE = {"lease": 1}
 
 
+@pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("moment", ["claimed", "in the handler", "before the commit"])
-def test_sigkill_at_any_moment_gives_one_effect(shop, inbox, records, sql, moment):
+def test_sigkill_at_any_moment_gives_one_effect(shop, inbox, records, sql, moment, style):
     if moment == "before the commit":
         sql.hold_commits()
     receipt = inbox.accept(message(moment, type="pauses" if "handler" in moment else "thing"))
-    doomed = shop.worker(inbox=SHORT_LEASE, pause=moment)
+    doomed = shop.worker(inbox=SHORT_LEASE, pause=moment, style=style)
     wait_until(lambda: shop.marks(moment) or sql.waiting_for_locks(), moment)
 
     doomed.kill()
     shop.go()
-    shop.worker(inbox=SHORT_LEASE)
+    shop.worker(inbox=SHORT_LEASE, style=style)
     wait_until(lambda: records.get(receipt.id).failures, "the reaper")
     if moment == "before the commit":
         sql.release_commits()
@@ -28,16 +30,17 @@ def test_sigkill_at_any_moment_gives_one_effect(shop, inbox, records, sql, momen
     assert records.get(receipt.id).attempts == 2
 
 
-@pytest.mark.parametrize("max_attempts", [1, 3])
+@pytest.mark.parametrize(("style", "max_attempts"), [("sync", 3), *((it, 1) for it in STYLES)])
 def test_a_message_that_kills_its_process_ends_dead_and_takes_no_neighbour(
-    shop, inbox, records, max_attempts
+    shop, inbox, records, style, max_attempts
 ):
     names = ["a", "b", "killer", "c", "d"]
     receipts = inbox.accept_many(
         message(name, type="crashes" if name == "killer" else "thing") for name in names
     )
 
-    shop.worker(slots=4, claim_size=5, inbox={"lease": 0.6, "max_attempts": max_attempts})
+    options = {"lease": 0.6, "max_attempts": max_attempts}
+    shop.worker(slots=4, claim_size=5, inbox=options, style=style)
 
     assert shop.settled(5) == ["a", "b", "c", "d"]
     killer = records.get(receipts[2].id)
