@@ -15,7 +15,7 @@ from inbox_tasks.demo.servers import Postgres, RabbitMQ, Valkey
 
 BENCHMARKS = [
     *("recipe", "inbox", "peer", "sharing", "order", "outbox", "operate"),
-    *("ingress", "webhooks"),
+    *("ingress", "webhooks", "styles"),
 ]
 NEED_RABBITMQ = {"outbox", "ingress"}
 BROKERS = {"valkey": Valkey, "rabbitmq": RabbitMQ}

@@ -48,6 +48,21 @@ def orm(order: Order, ctx):
     ctx.session.add(Effect(message_id=order.id, amount=order.amount))
 
 
+@inbox.handler("async")
+async def asynchronous(order, ctx):
+    await ctx.connection.execute(workload.EFFECT, order)
+
+
+@inbox.handler("async orm")
+async def asynchronous_orm(order: Order, ctx):
+    ctx.session.add(Effect(message_id=order.id, amount=order.amount))
+
+
+@tasks.once
+def once(ctx, order):
+    ctx.connection.execute(workload.EFFECT, order)
+
+
 inbox.handler("plain", consumer="groups", group=50)(plain)
 
 
@@ -84,7 +99,7 @@ def accept_all(orders, type="plain", **options):
         inbox.accept_many([message(order, type, **options) for order in orders[at : at + 500]])
 
 
-def handled_per_second(count):
+def handled_per_second(count, module=__name__):
     """Start a worker and beat on what is waiting."""
-    with workload.beat(__name__), workload.worker(__name__):
+    with workload.beat(module), workload.worker(module):
         return workload.handled_per_second(count)

@@ -29,6 +29,14 @@ TARGETS = [
     Target("operate: scrape, ms", at_most=300),
     Target("operate: slowest page, ms", at_most=300),
     Target("operate: requeue all, s", at_most=15),
+    Target("styles: async accept", "styles: accept", at_least=0.6),
+    Target(
+        "styles: async accept in a transaction", "styles: accept in a transaction", at_least=0.6
+    ),
+    Target("styles: async handle", "styles: handle", at_least=0.6),
+    Target("styles: async ORM", "styles: ORM", at_least=0.6),
+    Target("styles: Django handle", "styles: handle", at_least=0.6),
+    Target("styles: Django ORM", "styles: ORM", at_least=0.6),
     Target("ingress: rabbitmq", "ingress: loop, one at a time", at_least=3),
     Target("webhooks: ours", "webhooks: plain", at_least=1),
 ]

@@ -11,12 +11,10 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu.utils import json as celery_json
 
 from inbox_core import Event, InvalidMessage, Outbox
-from inbox_core.db.awaiting import AsyncTransaction, within
 from inbox_core.db.transaction import Transaction
+from inbox_tasks.canvas import Canvas, first_members, flattened, members_of
 from inbox_tasks.destination import SendsTasks
-
-# A signature as Celery serialises it. This is stored data.
-Canvas = dict[str, Any]
+from inbox_tasks.once.workflows import Workflows
 
 
 class Enqueue(SendsTasks):
@@ -25,8 +23,9 @@ class Enqueue(SendsTasks):
     name = "enqueue"
     app: Celery
 
-    def __init__(self, app: Celery, outbox: Outbox) -> None:
+    def __init__(self, app: Celery, outbox: Outbox, workflows: Workflows) -> None:
         self.app = app
+        self._workflows = workflows
         self._outbox = outbox
         outbox.add_destination(self)
 
@@ -47,13 +46,11 @@ class Enqueue(SendsTasks):
             canvas = celery_json.loads(celery_json.dumps(signature))
         except (TypeError, ValueError) as error:
             raise InvalidMessage(f"the signature isn't JSON: {error}") from None
+        self._workflows.check(canvas)
         self._check_arguments(canvas)
         result = self._settle_ids(canvas)
         self._outbox.emit_to(tx, self.name, map(self._event, _apart(canvas)))
         return result
-
-    async def in_async(self, tx: AsyncTransaction, signature: Signature) -> Any:
-        return await within(tx, self._outbox.db.schema, lambda it: self(it, signature))
 
     def signature(self, app: Celery, event: Event) -> Any:
         return app.signature(celery_json.loads(event.body))
@@ -63,18 +60,20 @@ class Enqueue(SendsTasks):
         return Event(canvas["task"], celery_json.dumps(canvas).encode(), delay=delay or None)
 
     def _check_arguments(self, canvas: Canvas) -> None:
-        """Raise the TypeError that `.delay()` would, while there is a caller to tell."""
+        """Raise the error that `.delay()` would, while there is a caller to tell."""
         if not canvas.get("subtask_type"):
             task = self.app.tasks.get(canvas["task"])
             if task is not None and task.typing and hasattr(task, "__header__"):
                 task.__header__(*canvas["args"], **canvas["kwargs"])
+            if once := self._workflows.tasks.get(canvas["task"]):
+                once.check_call(canvas["args"], canvas["kwargs"], canvas["options"])
         elif not canvas["args"]:
-            for member in _first_members(canvas):
+            for member in first_members(canvas):
                 self._check_arguments(member)
 
     def _settle_ids(self, canvas: Canvas) -> Any:
         """Like `freeze`, which would connect to the result backend inside the transaction."""
-        kind, options, members = canvas.get("subtask_type"), canvas["options"], _members(canvas)
+        kind, options, members = canvas.get("subtask_type"), canvas["options"], members_of(canvas)
         steps = [*members, canvas["kwargs"]["body"]] if kind == "chord" else members
         if kind in ("chain", "chord") and steps:
             if id := options.get("task_id"):
@@ -82,19 +81,19 @@ class Enqueue(SendsTasks):
             return list(map(self._settle_ids, steps))[-1]
         id = options["task_id"] = options.get("task_id") or uuid()
         if kind == "group":
-            canvas["kwargs"]["tasks"] = members = list(_flattened(members))
+            canvas["kwargs"]["tasks"] = members = list(flattened(members))
             return PromiseProxy(self.app.GroupResult, (id, list(map(self._settle_ids, members))))
         options.setdefault("reply_to", self.app.thread_oid)
         if isinstance(expires := options.get("expires"), int | float):
             options["expires"] = self.app.now() + timedelta(seconds=expires)
-        return self.app.AsyncResult(id)
+        return self._workflows.tasks.get(canvas["task"], self.app).AsyncResult(id)
 
     def _take_delay(self, canvas: Canvas) -> float:
         """Remove and return the wait before the first message is sent."""
         options = canvas["options"]
         countdown, eta = options.pop("countdown", None), options.pop("eta", None)
         own = countdown or (self._seconds_until(eta) if eta else 0)
-        first = _first_members(canvas)
+        first = first_members(canvas)
         delays = [self._take_delay(member) for member in first]
         shared = min(delays, default=0)
         for member, delay in zip(first, delays, strict=True):
@@ -107,34 +106,12 @@ class Enqueue(SendsTasks):
         return float((moment - self.app.now()).total_seconds())
 
 
-def _members(canvas: Canvas) -> list[Canvas]:
-    kind = canvas.get("subtask_type")
-    if kind not in ("chain", "group", "chord"):
-        return []
-    members = canvas["kwargs"]["header" if kind == "chord" else "tasks"]
-    return [members] if isinstance(members, dict) else list(members)
-
-
-def _first_members(canvas: Canvas) -> list[Canvas]:
-    """Those that are sent at once."""
-    return _members(canvas)[: 1 if canvas.get("subtask_type") == "chain" else None]
-
-
-def _flattened(members: list[Canvas]) -> Iterator[Canvas]:
-    """Celery sends a group's inner groups as part of it."""
-    for member in members:
-        if member.get("subtask_type") == "group":
-            yield from _flattened(_members(member))
-        else:
-            yield member
-
-
 def _apart(canvas: Canvas) -> Iterator[Canvas]:
     """A plain group's members are delivered one by one, each with its own wait and retries."""
     options = canvas["options"]
     if canvas.get("subtask_type") != "group" or canvas["args"] or set(options) != {"task_id"}:
         yield canvas
         return
-    for index, member in enumerate(_members(canvas)):
+    for index, member in enumerate(members_of(canvas)):
         member["options"].update(group_id=options["task_id"], group_index=index)
         yield member

@@ -4,20 +4,22 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from celery import Celery
+from celery.canvas import Signature
 
 from inbox_beat.bell import Bell
 from inbox_beat.ticks import add_reaper, add_relay, add_sweep, add_upkeep
 from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.content.names import checked
+from inbox_core.db.awaiting import AsyncTransaction, within
 from inbox_core.ingress.brokers import Source, register
 from inbox_tasks.accept import add_accept_task
 from inbox_tasks.boot import add_boot_step
 from inbox_tasks.destination import CeleryTask
 from inbox_tasks.dispatch import Parts
 from inbox_tasks.drain import Drains
+from inbox_tasks.enqueue import Enqueue
 from inbox_tasks.flags import Flags
 from inbox_tasks.once.decorator import Once
-from inbox_tasks.once.workflows import CheckedEnqueue
 from inbox_tasks.routing import Routing
 
 
@@ -32,8 +34,12 @@ class Tasks:
         self.outbox = outbox
         self.sources: dict[str, Source] = {}
         self.once = Once(app, inbox)
-        self.enqueue = CheckedEnqueue(app, outbox, self.once.workflows)
+        self.enqueue = Enqueue(app, outbox, self.once.workflows)
         self.databases = list(dict.fromkeys(box.db for box in (inbox, outbox) if box))
+
+    async def enqueue_async(self, tx: AsyncTransaction, signature: Signature) -> Any:
+        """`enqueue`, in an asyncio transaction."""
+        return await within(tx, self.outbox.db.schema, lambda it: self.enqueue(it, signature))
 
 
 def install(

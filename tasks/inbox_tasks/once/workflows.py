@@ -6,8 +6,8 @@ from typing import Any
 from celery import Celery
 from celery.utils.functional import maybe_list
 
-from inbox_core import InvalidSetting, Outbox
-from inbox_tasks.enqueue import Canvas, Enqueue, _members
+from inbox_core import InvalidSetting
+from inbox_tasks.canvas import members_of
 
 
 def cannot_be_followed(name: str) -> str:
@@ -41,7 +41,7 @@ class Workflows:
                 f"{name} is a once task, so its failure would never reach link_error: it becomes a"
                 " dead letter, which inbox.observe is told of"
             )
-        members = _members(dict(canvas))
+        members = members_of(canvas)
         for at, member in enumerate(members, 1):
             waited_for = kind == "chord" or (kind == "chain" and at < len(members))
             self.check(member, followed=followed or waited_for)
@@ -74,22 +74,3 @@ class Workflows:
             options.get("parent_id"),
             options.get("task_id"),
         )
-
-
-class CheckedEnqueue(Enqueue):
-    """Refuses what `.delay()` would, in the transaction instead of in the relay."""
-
-    def __init__(self, app: Celery, outbox: Outbox, workflows: Workflows) -> None:
-        super().__init__(app, outbox)
-        self._workflows = workflows
-
-    def _check_arguments(self, canvas: Canvas) -> None:
-        super()._check_arguments(canvas)
-        self._workflows.check(canvas)
-        if (task := self._workflows.tasks.get(canvas["task"])) is not None:
-            task.check_call(canvas["args"], canvas["kwargs"], canvas["options"])
-
-    def _settle_ids(self, canvas: Canvas) -> Any:
-        result = super()._settle_ids(canvas)
-        task = self._workflows.tasks.get(canvas["task"])
-        return result if task is None else task.AsyncResult(result.id)

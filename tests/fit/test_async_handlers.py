@@ -1,0 +1,160 @@
+"""What is particular to `async def` handlers. The promises themselves are in tests/styles."""
+
+import asyncio
+import threading
+from contextlib import suppress
+
+import pytest
+import sqlalchemy as sa
+from celery import Celery
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
+from sqlalchemy.orm import sessionmaker
+
+from inbox_core import Inbox, InvalidSetting, Outbox
+from inbox_core.errors import BrokenTransaction, TimedOut
+from inbox_core.testing import drain
+from inbox_tasks import install
+from tests.support.effects import INSERT, Effect, drain_through_errors, message
+
+WAIT_FOR_LOCK = sa.text("SELECT pg_advisory_xact_lock(1)")
+
+
+def test_the_session_is_a_whole_async_session(inbox, sql):
+    outbox = Outbox(inbox.db, routes={"thing": []})
+
+    @inbox.handler("thing")
+    async def handle(payload, ctx):
+        session = ctx.session
+        assert isinstance(session, AsyncSession)
+        async with session.begin():
+            session.add(effect := Effect(name="in a block"))
+        await session.refresh(effect)
+        assert await session.get(Effect, effect.n) is effect
+        assert await session.connection() is ctx.connection
+        await session.run_sync(lambda it: it.add(Effect(name="run_sync")))
+        async with ctx.connection.begin_nested():
+            await ctx.connection.execute(INSERT, [{"name": "x" * 3_000_000}, {"name": "many"}])
+        assert (await session.execute(sa.text("SELECT 1, 2"))).all() == [(1, 2)]
+        streamed = [it async for it in await session.stream_scalars(sa.select(Effect.name))]
+        assert len(streamed) == 4
+        await outbox.emit_async(session, "thing", None)
+        with pytest.raises(InvalidSetting, match="ends in _async"):
+            outbox.emit(session, "thing", None)
+
+    inbox.accept(message())
+    drain(inbox)
+
+    assert [it[:10] for it in sql.effects()] == ["in a block", "run_sync", "x" * 10, "many"]
+    assert sql.column("SELECT causation_id FROM inbox.events") == ["m"]
+
+
+def test_the_loop_runs_while_a_statement_waits_and_statements_take_turns(inbox, sql):
+    sql("SELECT pg_advisory_lock(1)")
+
+    @inbox.handler("thing", timeout=10)
+    async def handle(payload, ctx):
+        async def unlock():
+            while not sql.waiting_for_locks():
+                await asyncio.sleep(0.005)
+            sql("SELECT pg_advisory_unlock(1)")
+
+        execute = ctx.connection.execute
+        await asyncio.gather(execute(WAIT_FOR_LOCK), execute(INSERT, {"name": "second"}), unlock())
+
+    inbox.accept(message())
+    drain(inbox)
+
+    assert sql.effects() == ["second"]
+
+
+@pytest.mark.parametrize("how", ["swallows a cancelled statement", "leaves a task writing"])
+def test_work_that_is_half_done_is_not_completed(inbox, sql, how):
+    sql("SELECT pg_advisory_lock(1)")
+
+    @inbox.handler("thing")
+    async def handle(payload, ctx):
+        await ctx.connection.execute(INSERT, {"name": f"attempt {ctx.attempt}"})
+        if ctx.attempt == 1:
+            waiting = asyncio.create_task(ctx.connection.execute(WAIT_FOR_LOCK))
+            while not sql.waiting_for_locks():
+                await asyncio.sleep(0.005)
+            if "swallows" in how:
+                waiting.cancel()
+                with suppress(asyncio.CancelledError):
+                    await waiting
+
+    inbox.accept(message())
+    with pytest.raises(BrokenTransaction):
+        drain(inbox)
+    drain(inbox)
+
+    assert sql.effects() == ["attempt 2"]
+    sql("BEGIN; SET LOCAL lock_timeout = '10s'; LOCK effects; COMMIT")
+
+
+def test_a_handler_that_awaits_for_ever_is_cancelled_at_its_time_out(db):
+    inbox, cleaned_up = Inbox(db), threading.Event()
+
+    @inbox.handler("thing", timeout=0.1)
+    async def handle(payload, ctx):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0)
+            cleaned_up.set()
+
+    inbox.accept(message())
+    with pytest.raises(TimedOut):
+        drain(inbox)
+
+    assert cleaned_up.wait(10)
+
+
+def test_every_kind_of_handler_shares_one_lasting_loop(inbox, sql):
+    tasks, loops = install(Celery(set_as_current=False), inbox), set()
+
+    async def write(ctx, name):
+        loops.add(asyncio.get_running_loop())
+        ctx.session.add(Effect(name=name))
+
+    @inbox.handler("grouped", group=5)
+    async def grouped(payload, ctx):
+        await write(ctx, ctx.message.id)
+
+    @inbox.batch_handler("batched")
+    async def batched(payloads, ctx):
+        for sent in ctx.messages:
+            await write(ctx, sent.id)
+
+    inbox.handler("plain")(lambda _, ctx: ctx.session.add(Effect(name=ctx.message.id)))
+    sent = [message(f"{it} {n}", type=it) for n in (1, 2) for it in ("grouped", "batched", "plain")]
+    inbox.accept_many(sent)
+    drain(inbox)
+    tasks.once(write).apply(["once"])
+
+    assert sorted(sql.effects()) == sorted(["once", *(it.id for it in sent)])
+    assert len(loops) == 1
+
+
+def test_the_applications_async_sessionmaker_gives_its_class_options_and_listeners(url, db, sql):
+    class Own(AsyncSession):
+        pass
+
+    engine = create_async_engine(url.replace("postgresql:", "postgresql+asyncpg:"))
+    listened, seen = sessionmaker(), []
+    sa.event.listen(listened, "after_commit", lambda _: seen.append(sql.effects()))
+    maker = async_sessionmaker(
+        class_=Own, sync_session_class=listened, expire_on_commit=False, binds={Effect: engine}
+    )
+    inbox = Inbox(db, session=maker, retry_base=0)
+
+    @inbox.handler("thing")
+    async def handle(payload, ctx):
+        ctx.session.add(effect := Effect(name=type(ctx.session).__name__))
+        await ctx.session.commit()
+        assert (effect.name, ctx.attempt) == ("Own", 2)
+
+    inbox.accept(message())
+    drain_through_errors(inbox)
+
+    assert seen == [["Own"]]
