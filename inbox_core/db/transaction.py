@@ -3,7 +3,8 @@
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -79,9 +80,10 @@ class _SqlAlchemy(Joined):
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
         sql = in_schema(statement, self._schema)
         try:
-            result = self._connection.exec_driver_sql(
-                _numbered(sql) if self._is_asyncpg else sql, parameters
-            )
+            with _unprepared(self.driver):
+                result = self._connection.exec_driver_sql(
+                    _numbered(sql) if self._is_asyncpg else sql, parameters
+                )
         except sa.exc.StatementError as error:
             error.hide_parameters = True
             raise
@@ -96,8 +98,21 @@ class _Psycopg(Joined):
 
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
         # The caller's own cursor and row factories may speak another dialect.
-        with psycopg.Cursor(self.driver, row_factory=tuple_row) as cursor:
+        with _unprepared(self.driver), psycopg.Cursor(self.driver, row_factory=tuple_row) as cursor:
             return cursor.execute(in_schema(statement, self._schema), parameters).fetchall()
+
+
+@contextmanager
+def _unprepared(driver: Any) -> Iterator[None]:
+    """The caller's connection may be behind a pooler, which would keep a prepared statement."""
+    if (threshold := getattr(driver, "prepare_threshold", None)) is None:
+        yield
+        return
+    driver.prepare_threshold = None
+    try:
+        yield
+    finally:
+        driver.prepare_threshold = threshold
 
 
 @cache
