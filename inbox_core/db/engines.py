@@ -49,7 +49,10 @@ def new_engine(url: sa.URL, **options: Any) -> sa.Engine:
         url, pool_size=10, max_overflow=10, pool_timeout=10, hide_parameters=True, **options
     )
     # The application may use this Engine too, and should find it ready for a pooler.
-    sa.event.listen(engine, "connect", lambda driver, record: notice_pooler(driver, record.info))
+    # It goes first, since SQLAlchemy's own first queries would wait for a full one unbounded.
+    sa.event.listen(
+        engine, "connect", lambda driver, record: notice_pooler(driver, record.info), insert=True
+    )
     return engine
 
 
