@@ -1,19 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test browser lint demo bench format
+.PHONY: test packages chromium pgbouncer lint demo bench format
 
-test: lint browser
+test: lint packages
 	$(BIN)/pytest -n 3 $(ARGS)
 
-# The dashboard's tests drive the Chromium on PATH.
-browser:
-	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || { \
+# The dashboard's tests drive Chromium, and the pooler's start a PgBouncer of their own.
+packages: chromium pgbouncer
+
+# Debian starts a service that it installs. Only one that we have just installed is turned off.
+chromium pgbouncer:
+	@PATH="$$PATH:/usr/sbin"; command -v $@ >/dev/null || command -v $@-browser >/dev/null || { \
 	    [ "$$(id -u)" = 0 ] && sudo= || sudo=sudo; \
 	    command -v apt-get >/dev/null && $$sudo apt-get update -qq && \
 	    $$sudo env DEBIAN_FRONTEND=noninteractive \
-	        apt-get install -qq --no-install-recommends chromium; \
-	} || { echo "The tests need Chromium: install it, and put chromium on PATH." >&2; exit 1; }
+	        apt-get install -qq --no-install-recommends $@ && \
+	    { [ ! -x /etc/init.d/$@ ] || { $$sudo service $@ stop && $$sudo update-rc.d $@ disable; }; }; \
+	} || { echo "The tests need $@: install it, and put it on PATH." >&2; exit 1; }
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
+from inbox_core.lifecycle.listener import POLLING
 from inbox_core.lifecycle.pulses import ALIVE_FOR, BEAT
 
 _PULSES = Statement("""
@@ -18,6 +19,25 @@ _OLDEST_TRANSACTION = Statement("""
       AND backend_type = 'client backend' AND xact_start IS NOT NULL AND pid <> pg_backend_pid()
     ORDER BY xact_start LIMIT 1
 """)
+_WHICH = Statement("SELECT pg_postmaster_start_time(), current_database()")
+_ROLE = Statement("""
+    SELECT rolname, rolsuper, rolbypassrls, ARRAY(
+        SELECT oid::regclass::text FROM pg_class
+        WHERE relrowsecurity AND NOT row_security_active(oid) ORDER BY 1
+    ), (SELECT count(*) FROM pg_class WHERE relrowsecurity)
+    FROM pg_roles WHERE rolname = current_user
+""")
+
+
+@dataclass(frozen=True)
+class Role:
+    """Of the `secured_tables` that have row-level security, it is `exempt_from` some."""
+
+    name: str
+    is_superuser: bool
+    bypasses_rls: bool
+    exempt_from: list[str]
+    secured_tables: int
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,25 @@ def deaf_workers(db: Database, patience: float = 3) -> list[str]:
         time.sleep(0.05)
         deaf &= {(name, heard) for name, _, heard in db.run(_PULSES)}
     return sorted(name for name, _ in deaf)
+
+
+def polling_workers(db: Database) -> list[str]:
+    """The live workers that are behind a pooler. Ask after `deaf_workers`, which renews this."""
+    return sorted(
+        name
+        for name, age, probe in db.run(_PULSES)
+        if age < ALIVE_FOR and (probe or "").startswith(POLLING)
+    )
+
+
+def is_one_database(db: Database) -> bool:
+    """Whether its source and its `direct` one lead to the same place."""
+    return db.run(_WHICH) == db.reserve.run(_WHICH)
+
+
+def role(db: Database) -> Role:
+    """The one that this process's handlers would run as."""
+    return Role(*db.run(_ROLE)[0])
 
 
 def oldest_transaction(db: Database) -> tuple[int, float] | None:

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from psycopg import sql
-
 from inbox_core.content.patterns import checked_pattern, patterns_matching
 from inbox_core.errors import InvalidSetting, PermanentError
 
 _NAME = re.compile(r"[a-z_]\w{0,62}(\.[a-z_]\w{0,62})+", re.ASCII | re.IGNORECASE)
+_NOT_PLAIN = re.compile(r"[^\w-]", re.ASCII)
 
 
 class Tenancy:
@@ -18,12 +17,14 @@ class Tenancy:
         if isinstance(untenanted, str):
             raise InvalidSetting(f"untenanted must be a list of types, as in [{untenanted!r}]")
         self.setting = setting
+        self._quoted = ".".join(f'"{part}"' for part in setting.split("."))
         self._untenanted = set(map(checked_pattern, untenanted))
 
     def script(self, tenant: str | None) -> bytes:
         """It lasts until the transaction ends. No tenant is '', which hides any default."""
-        name = sql.Identifier(*self.setting.split("."))
-        return sql.SQL("SET LOCAL {} = {};").format(name, tenant or "").as_bytes(None)
+        # Escapes mean the same whatever the connection's encoding and its rules for strings.
+        value = _NOT_PLAIN.sub(lambda it: f"\\U{ord(it[0]):08x}", tenant or "")
+        return f"""SET LOCAL {self._quoted} = E'{value}';""".encode()
 
     def check(self, tenant: str | None, type: str) -> None:
         if tenant is None and self._untenanted.isdisjoint(patterns_matching(type)):

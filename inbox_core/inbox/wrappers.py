@@ -35,7 +35,7 @@ def call_within(wrappers: Sequence[Wrapper], context: Context, call: Callable[[]
             finally:
                 stage = "yielded twice"
     except RuntimeError as error:
-        if not str(error).startswith("generator didn't"):
+        if error is failure or not str(error).startswith("generator didn't"):
             raise
         raise BrokenTransaction(f"wrapper {wrapper.name} {stage}, so nothing is kept") from failure
     if failure is not None:  # The wrapper swallowed it.

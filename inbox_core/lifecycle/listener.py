@@ -22,6 +22,10 @@ _FASTEST_POLL = 0.004
 _SLOWEST_POLL = 0.05
 _STAY_AWAKE = 0.03
 _LONGEST_SLEEP = 1.0
+_POLLING_PULSE = 1.0
+
+# Starts the probe of a listener that no notification can reach.
+POLLING = "polling "
 
 _LISTEN = Statement("LISTEN {schema}")
 _CLOSE_GATE = Statement("SELECT {schema}.close_gate()")
@@ -134,6 +138,9 @@ class Listener:
         if time.monotonic() - self._reaped_at >= _LONGEST_SLEEP:
             self._reaped_at = time.monotonic()
             reap(self._db, link)
+        if link.is_behind_pooler and time.monotonic() - self._pulsed_at >= _POLLING_PULSE:
+            # It can't hear a probe, so it shows that it isn't stuck by making up its own.
+            self._probes.append(f"{POLLING}{time.monotonic()}")
         if self._probes or time.monotonic() - self._pulsed_at >= pulses.INTERVAL:
             self._pulsed_at = time.monotonic()
             pulses.pulse(

@@ -25,6 +25,9 @@ class Finding(NamedTuple):
 def schema(db: Database) -> Finding:
     try:
         db.check()
+        if not health.is_one_database(db):
+            advice = "give it the address of the database behind the pooler"
+            return Finding("failed", "direct= leads to another database", advice)
     except Unavailable as error:
         return Finding("failed", str(error), REACH_DATABASE)
     return Finding("ok", f"{db.schema} is at version {VERSION}")
@@ -65,8 +68,12 @@ def wake_ups(db: Database, patience: float) -> Finding:
     if not health.pulses(db).workers:
         return Finding("skipped", "there is no worker to wake")
     if deaf := health.deaf_workers(db, patience):
-        advice = "restart it if it is stuck, and connect it past any transaction pooler"
-        return Finding("failed", f"a notification didn't reach {_some(deaf)}", advice)
+        advice = "restart it if it is stuck, or give it a way past any proxy with direct="
+        return Finding("failed", f"{_some(deaf)} didn't answer", advice)
+    if polling := health.polling_workers(db):
+        advice = "for instant wake-ups, give Database(url, direct=...) a URL that goes past it"
+        verb = "polls" if len(polling) == 1 else "poll"
+        return Finding("ok", f"{_some(polling)} {verb} from behind a pooler", advice)
     return Finding("ok", "every worker heard a notification")
 
 
@@ -84,6 +91,22 @@ def vacuum(db: Database, longest: float) -> Finding:
     pid, age = oldest
     detail = f"backend {pid} has held back vacuum for {span(age)}"
     return Finding("failed", detail, f"end its transaction, or SELECT pg_terminate_backend({pid})")
+
+
+def isolation(db: Database) -> Finding:
+    role = health.role(db)
+    if role.is_superuser or role.bypasses_rls:
+        how = "is a superuser" if role.is_superuser else "has BYPASSRLS"
+        advice = "run workers, and this check, as a role with NOSUPERUSER NOBYPASSRLS"
+        return Finding("failed", f"role {role.name} {how}, so it sees every tenant", advice)
+    if role.exempt_from:
+        detail = f"role {role.name} owns {_some(role.exempt_from)}, so it sees every tenant"
+        return Finding("failed", detail, "ALTER TABLE ... FORCE ROW LEVEL SECURITY")
+    if not role.secured_tables:
+        return Finding("failed", "no table has row-level security", "enable it, with a policy")
+    return Finding(
+        "ok", f"policies bind role {role.name} on {counted(role.secured_tables, 'table')}"
+    )
 
 
 def _some(names: Sequence[str]) -> str:

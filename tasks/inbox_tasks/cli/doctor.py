@@ -65,13 +65,16 @@ def doctor(timeout: float, longest_transaction: float, json: bool) -> None:
 def _checks_of(db: Database, patience: float, longest_transaction: float) -> dict[str, Check]:
     tasks = installation()
     boxes = [box for box in (tasks.inbox, tasks.outbox) if box and box.db is db]
-    return {
+    found: dict[str, Check] = {
         "workers": partial(checks.workers, db, command_line("worker")),
         "beat": partial(checks.beat, db, command_line("beat")),
         "wake-ups": partial(checks.wake_ups, db, patience),
         "backlog": partial(checks.backlog, boxes),
         "vacuum": partial(checks.vacuum, db, longest_transaction),
     }
+    if tasks.inbox and tasks.inbox.db is db and tasks.inbox.tenancy:
+        found["isolation"] = partial(checks.isolation, db)
+    return found
 
 
 def _start(check: Check) -> Future[Finding]:
