@@ -3,10 +3,16 @@
 It does nothing, and imports nothing, in an application that doesn't use Django.
 """
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
+
+# Those that `CONN_MAX_AGE` keeps open between claims.
+_resting = WeakSet[Any]()
+os.register_at_fork(after_in_child=_resting.clear)
 
 
 def django_connections() -> list[Any]:
@@ -20,14 +26,26 @@ def django_connections() -> list[Any]:
 @contextmanager
 def tending_django_connections() -> Iterator[None]:
     """As Django does round a request: close those that are broken or past `CONN_MAX_AGE`."""
-    _close_old()
+    _resting.difference_update(_close_old())
     try:
         yield
     finally:
-        _close_old()
+        _resting.update(it for it in _close_old() if it.connection is not None)
 
 
-def _close_old() -> None:
-    for connection in django_connections():
-        if not connection.in_atomic_block:
-            connection.close_if_unusable_or_obsolete()
+def close_resting_django_connections() -> None:
+    """From any thread, while nothing is draining. Django itself closes only the caller's own."""
+    while _resting:
+        connection = _resting.pop()
+        connection.inc_thread_sharing()
+        try:
+            connection.close()
+        finally:
+            connection.dec_thread_sharing()
+
+
+def _close_old() -> list[Any]:
+    connections = [it for it in django_connections() if not it.in_atomic_block]
+    for connection in connections:
+        connection.close_if_unusable_or_obsolete()
+    return connections

@@ -9,22 +9,28 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from psycopg.sql import Composable
+
+from inbox_core.db.django_connections import django_connections
 from inbox_core.errors import BrokenTransaction
 from inbox_core.inbox.context import handling
 
+_NOT_CODE = re.compile(r"""'[^']*'|"[^"]*"|/\*.*?\*/|--[^\n]*""", re.DOTALL)
 _WRITE = re.compile(
-    r"""(?: \s | /\*.*?\*/ | --[^\n]* )*+
-    (?: (?: insert | update | delete | merge | replace | truncate | call ) \b
+    r"""(?: ^ | ; ) \s*
+    (?: (?: insert | update | delete | merge | replace | truncate | call | do ) \b
       | (?: create | alter | drop ) \b
-      | with \b .* [()] \s* (?: insert | update | delete | merge ) \s )""",
-    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+      | with \b [^;]* [()] \s* (?: insert | update | delete | merge ) \s )""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
 def guard_django() -> None:
-    """Handlers have threads of their own, so their connections all open after this."""
+    """Guard the connections that this thread has, and all that any thread opens from now on."""
     if "django.db" in sys.modules:
         _listen()
+        for connection in django_connections():
+            guard_connection(connection)
 
 
 def check_write(connection: Any) -> None:
@@ -41,10 +47,10 @@ def check_write(connection: Any) -> None:
 def _listen() -> None:
     from django.db.backends.signals import connection_created
 
-    connection_created.connect(_guard)
+    connection_created.connect(guard_connection)
 
 
-def _guard(connection: Any, **_: Any) -> None:
+def guard_connection(connection: Any, **_: Any) -> None:
     if _refuse_write not in connection.execute_wrappers:
         connection.execute_wrappers.insert(0, _refuse_write)  # Others pop from the end.
 
@@ -52,6 +58,14 @@ def _guard(connection: Any, **_: Any) -> None:
 def _refuse_write(
     execute: Callable[..., Any], sql: Any, parameters: Any, many: bool, call: dict[str, Any]
 ) -> Any:
-    if handling.get() is not None and _WRITE.match(str(sql)):
-        check_write(call["connection"])
+    context, connection = handling.get(), call["connection"]
+    if context is not None and context.is_outside(connection) and _is_write(sql):
+        check_write(connection)
     return execute(sql, parameters, many, call)
+
+
+def _is_write(sql: object) -> bool:
+    if isinstance(sql, Composable):
+        sql = sql.as_string()
+    text = sql.decode(errors="replace") if isinstance(sql, bytes) else str(sql)
+    return _WRITE.search(_NOT_CODE.sub(" ", text)) is not None

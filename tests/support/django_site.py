@@ -20,6 +20,16 @@ class Effect(models.Model):
         db_table = "effects"
 
 
+class Note(models.Model):
+    id = models.BigAutoField(primary_key=True)
+    data = models.JSONField()
+    at = models.DateTimeField()
+
+    class Meta:
+        app_label = "tests"
+        db_table = "notes"
+
+
 def point_at(url, alias="default", **options):
     from inbox_core.integrations.django.database import database_for
 

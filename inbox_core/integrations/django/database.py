@@ -1,17 +1,21 @@
 """A `Database` that takes its connections, and its callers' transactions, from Django."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 import sqlalchemy as sa
 from django.conf import settings
+from django.core.signals import setting_changed
 from django.db import Error, connections
 from django.db.backends.base.base import NO_DB_ALIAS
 from django.db.backends.signals import connection_created
+from django.utils.asyncio import async_unsafe
 from psycopg.pq import Format
 
 from inbox_core.db.database import Database
+from inbox_core.db.django_connections import close_resting_django_connections
 from inbox_core.db.engines import CONNECTION_DEFAULTS, new_engine
 from inbox_core.db.executor import Row, Statement, in_schema
 from inbox_core.db.link import Link
@@ -22,12 +26,21 @@ from inbox_core.db.transaction import Joined, Transaction
 from inbox_core.errors import InvalidSetting
 from inbox_core.inbox.stray_writes import check_write
 
+F = TypeVar("F", bound=Callable[..., object])
+
 _CONNECTION = "celery-inbox django connection"
 # Django reads these in ways of its own.
 _LOADERS: dict[str, Any] = {
     name: psycopg.adapters.get_loader(psycopg.adapters.types[name].oid, Format.TEXT)
     for name in ("timestamptz", "jsonb")
 }
+
+
+def _synchronous(method: F) -> F:
+    """An event loop has other Django connections than its thread, so it would miss `atomic()`."""
+    advice = "on an event loop, await the method whose name ends in _async, or use sync_to_async"
+    guarded: F = async_unsafe(advice)(method)
+    return guarded
 
 
 def schema_name() -> str:
@@ -47,8 +60,10 @@ class DjangoDatabase(Database):
             raise InvalidSetting(f"using must be one of {', '.join(connections)}, not {alias!r}")
         self.alias = alias
         super().__init__(self._engine, schema_name())
-        connection_created.connect(self._let_go)
+        connection_created.connect(self._on_connection)
+        setting_changed.connect(self._on_setting)
 
+    @_synchronous
     def connect(self, *, reserve: bool = False) -> Link:
         link = super().connect(reserve=reserve)
         for name, loader in _LOADERS.items():
@@ -64,6 +79,7 @@ class DjangoDatabase(Database):
             check_write(connections[self.alias])
         return super().join(tx)
 
+    @_synchronous
     def current_transaction(self) -> Joined | None:
         connection = connections[self.alias]
         is_open = connection.connection is not None and not connection.autocommit
@@ -109,11 +125,20 @@ class DjangoDatabase(Database):
         }
         return connection
 
-    def _let_go(self, connection: Any, **_: Any) -> None:
+    def _on_connection(self, connection: Any, **_: Any) -> None:
         """Django is about to create or drop a test database, which no one else may be using."""
         if connection.alias == NO_DB_ALIAS:
-            self.pools.close()
-            self.use(Pools(self._engine, None))
+            self._let_go()
+
+    def _on_setting(self, setting: str, **_: Any) -> None:
+        """A test overrides it, and Django adjusts only the connections that it knows of."""
+        if setting in ("TIME_ZONE", "USE_TZ"):
+            self._let_go()
+
+    def _let_go(self) -> None:
+        close_resting_django_connections()
+        self.pools.close()
+        self.use(Pools(self._engine, None))
 
 
 class _Atomic(Joined):

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, NoReturn, cast
+from weakref import WeakSet
 
-from asgiref.sync import async_to_sync
+import psycopg
 from django.db import connections
 from django.db.transaction import atomic
 
@@ -12,6 +13,7 @@ from inbox_core.errors import InvalidSetting
 from inbox_core.inbox.transaction import HandlerTransaction
 from inbox_core.inbox.transactions import Transactions, ended
 from inbox_core.integrations.django.database import DjangoDatabase
+from inbox_core.integrations.django.event_loop import run_beside
 
 
 class DjangoTransaction(HandlerTransaction):
@@ -22,6 +24,7 @@ class DjangoTransaction(HandlerTransaction):
         db = cast(DjangoDatabase, transactions.db)
         self._usual = connections[db.alias]
         self.connection = self.async_connection = db.django_connection(transactions.link)
+        self._streams = WeakSet[Any]()
         # Inside a block, Django itself refuses to commit, roll back or reconnect.
         vars(self.connection).update(
             connection=self._stand_in,
@@ -32,6 +35,7 @@ class DjangoTransaction(HandlerTransaction):
             run_on_commit=[],
             needs_rollback=False,
             closed_in_transaction=False,
+            chunked_cursor=self._stream,
         )
         connections[db.alias] = self.connection
 
@@ -45,15 +49,25 @@ class DjangoTransaction(HandlerTransaction):
         return connection is self.connection
 
     def run_async(self, call: Callable[[], Coroutine[Any, Any, object]]) -> object:
-        """Django's async ORM comes back to the calling thread, and so to this transaction."""
-        return async_to_sync(call)()
+        return run_beside(call)
 
     def flush(self) -> None:
         """Django holds nothing back."""
 
     def close(self) -> None:
         connections[self._usual.alias] = self._usual
+        del self.connection.chunked_cursor
+        # An unfinished `.iterator()` sends CLOSE whenever it is collected. By then its cursor is
+        # gone, and the error would abort another message's transaction.
+        for stream in self._streams:
+            stream.close = partial(psycopg.Cursor.close, stream.cursor)
+            stream.close()
         super().close()
+
+    def _stream(self) -> Any:
+        stream = type(self.connection).chunked_cursor(self.connection)
+        self._streams.add(stream)
+        return stream
 
     def _commit(self, keep: Callable[[bool], None]) -> None:
         if self.connection.needs_rollback:
