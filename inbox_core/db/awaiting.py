@@ -25,7 +25,7 @@ AsyncTransaction: TypeAlias = (
 )
 
 
-async def within(tx: AsyncTransaction, schema: str, function: Callable[[Transaction], T]) -> T:
+async def within(tx: object, schema: str, function: Callable[[Transaction], T]) -> T:
     """Call `function` with `tx` in its synchronous form, whose statements yield to the loop."""
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 

@@ -1,13 +1,14 @@
 """The database that the inbox lives in."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from psycopg import IsolationLevel
 
 from inbox_core.db import schema as schemas
-from inbox_core.db.awaiting import off_the_loop
+from inbox_core.db.awaiting import AsyncTransaction, off_the_loop, within
 from inbox_core.db.executor import Executor, Row, Statement
 from inbox_core.db.link import Link
 from inbox_core.db.loan import Loan
@@ -16,6 +17,8 @@ from inbox_core.db.transaction import Joined, Transaction, joined
 from inbox_core.errors import InvalidSetting
 
 __all__ = ["Database", "Source"]
+
+T = TypeVar("T")
 
 _MIGRATION_TIMEOUT = 24 * 3600
 _WHICH = Statement("SELECT extract(epoch FROM pg_postmaster_start_time()), current_database()")
@@ -103,6 +106,10 @@ class Database:
             schemas.check_version(executor, self.schema)
             self._addresses.add(executor.address)
         return executor
+
+    async def within(self, tx: "AsyncTransaction | None", function: Callable[[Any], T]) -> T:
+        """Call `function` with something that it can `join`, without blocking the event loop."""
+        return await within(tx, self.schema, function)
 
     def current_transaction(self) -> Transaction | None:
         """The one that is joined without being named, in a framework that has such a thing."""

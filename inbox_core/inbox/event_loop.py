@@ -32,7 +32,8 @@ _local = threading.local()
 def run_on_loop(driver: psycopg.Connection[Any], call: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """The loop lasts as long as the thread, so clients that are bound to it can too."""
     loop = getattr(_local, "loop", None) or _new_loop()
-    yielding, usual = _Yielding(driver), (driver.lock, driver.cursor_factory)
+    yielding = _Yielding(driver)
+    usual: tuple[Any, Any] = driver.lock, driver.cursor_factory
     vars(driver).update(lock=yielding, wait=yielding.wait, cursor_factory=_awaitable(usual[1]))
     coroutine = coroutines[threading.current_thread()] = yielding.run(call)
     task = loop.create_task(coroutine)
@@ -47,7 +48,7 @@ def run_on_loop(driver: psycopg.Connection[Any], call: Callable[[], Coroutine[An
 
 
 @cache
-def _awaitable(cursor: type) -> type:
+def _awaitable(cursor: Any) -> type:
     async def _async_soft_close(_: object) -> None:
         """SQLAlchemy awaits this once an asyncio result is buffered, as psycopg's all are."""
 

@@ -15,7 +15,7 @@ from inbox_core.admin.upkeep import retention
 from inbox_core.content.entry import chunks
 from inbox_core.content.names import checked, headers_document
 from inbox_core.content.patterns import checked_pattern
-from inbox_core.db.awaiting import AsyncTransaction, within
+from inbox_core.db.awaiting import AsyncTransaction
 from inbox_core.db.database import Database, Source
 from inbox_core.db.executor import Executor
 from inbox_core.db.transaction import Transaction
@@ -149,7 +149,7 @@ class Inbox:
     async def accept_async(self, message: Message, tx: "AsyncTransaction | None" = None) -> Receipt:
         """`accept`, without blocking the event loop. If it is cancelled, it may still store."""
         if tx is not None:
-            return await within(tx, self.db.schema, partial(self.accept, message))
+            return await self.db.within(tx, partial(self.accept, message))
         with _accepting(message) as entries:
             results = await self.shared_commits().store(entries)
         return only_receipt(results)
@@ -176,7 +176,7 @@ class Inbox:
     ) -> list[Receipt]:
         """`accept_many`, without blocking the event loop."""
         if tx is not None:
-            return await within(tx, self.db.schema, partial(self.accept_many, messages))
+            return await self.db.within(tx, partial(self.accept_many, messages))
         return await asyncio.to_thread(self.accept_many, messages)
 
     def store(self, entries: list[Entry], patience: float | None = None) -> list[Result]:

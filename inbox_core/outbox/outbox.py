@@ -8,7 +8,7 @@ from inbox_core.admin.outbox import OutboxAdmin
 from inbox_core.admin.upkeep import retention
 from inbox_core.content.entry import chunks
 from inbox_core.content.names import Identifier, checked
-from inbox_core.db.awaiting import AsyncTransaction, within
+from inbox_core.db.awaiting import AsyncTransaction
 from inbox_core.db.database import Database, Source
 from inbox_core.db.transaction import Transaction
 from inbox_core.errors import BatchError, InboxError, InvalidMessage, InvalidSetting
@@ -77,11 +77,11 @@ class Outbox:
         self, tx: AsyncTransaction, type: str, payload: Any, **options: Unpack[EventOptions]
     ) -> Event:
         """`emit`, in an asyncio transaction."""
-        return await within(tx, self.db.schema, lambda it: self.emit(it, type, payload, **options))
+        return await self.db.within(tx, lambda it: self.emit(it, type, payload, **options))
 
     async def emit_many_async(self, tx: AsyncTransaction, events: Iterable[Event]) -> list[Event]:
         """`emit_many`, in an asyncio transaction."""
-        return await within(tx, self.db.schema, lambda it: self.emit_many(it, events))
+        return await self.db.within(tx, lambda it: self.emit_many(it, events))
 
     def configure(
         self,

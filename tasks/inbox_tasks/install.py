@@ -10,7 +10,7 @@ from inbox_beat.bell import Bell
 from inbox_beat.ticks import add_reaper, add_relay, add_sweep, add_upkeep
 from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.content.names import checked
-from inbox_core.db.awaiting import AsyncTransaction, within
+from inbox_core.db.awaiting import AsyncTransaction
 from inbox_core.ingress.brokers import Source, register
 from inbox_tasks.accept import add_accept_task
 from inbox_tasks.boot import add_boot_step
@@ -37,9 +37,13 @@ class Tasks:
         self.enqueue = Enqueue(app, outbox, self.once.workflows)
         self.databases = list(dict.fromkeys(box.db for box in (inbox, outbox) if box))
 
-    async def enqueue_async(self, tx: AsyncTransaction, signature: Signature) -> Any:
+    async def enqueue_async(
+        self, tx: "AsyncTransaction | Signature", signature: Signature | None = None
+    ) -> Any:
         """`enqueue`, in an asyncio transaction."""
-        return await within(tx, self.outbox.db.schema, lambda it: self.enqueue(it, signature))
+        if signature is None:
+            tx, signature = None, tx
+        return await self.outbox.db.within(tx, lambda it: self.enqueue(it, signature))
 
 
 def install(

@@ -409,3 +409,15 @@ def test_the_orm_sees_the_tenant_setting(inbox, sql):
     drain(inbox)
 
     assert sorted(sql.effects()) == ["a", "b"]
+
+
+def test_the_async_ways_to_emit_and_enqueue_join_the_block_too(inbox, outbox, sql):
+    app = Celery(set_as_current=False)
+    tasks = install(app, inbox, outbox)
+
+    with transaction.atomic():
+        async_to_sync(outbox.emit_async)("thing", None)
+        async_to_sync(tasks.enqueue_async)(app.signature("send"))
+        assert sql.count("inbox.events") == 0
+
+    assert sql.column("SELECT type FROM inbox.events ORDER BY id") == ["thing", "send"]

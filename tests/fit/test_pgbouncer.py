@@ -8,6 +8,7 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 from celery import Celery
+from django.db import connections
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from inbox_core import Database, Inbox, Outbox, Unavailable
@@ -16,6 +17,7 @@ from inbox_core.db import pooler
 from inbox_core.lifecycle import listener
 from inbox_core.testing import drain
 from inbox_tasks.demo.servers import wait_until
+from tests.support import styles
 from tests.support.doctor import findings
 from tests.support.effects import (
     INSERT,
@@ -28,6 +30,7 @@ from tests.support.effects import (
     write_effect,
 )
 from tests.support.pgbouncer import PgBouncer
+from tests.support.styles import STYLES
 from tests.support.waking import asleep
 from tests.worker.conftest import Shop
 
@@ -248,3 +251,21 @@ def test_doctor_checks_both_ways_to_the_database(url, new_database):
 
     assert elsewhere["result"] == away["result"] == "failed"
     assert "direct=" in elsewhere["detail"]
+
+
+def test_django_works_through_it_and_takes_the_direct_way_from_its_settings(
+    bouncer, url, sql, monkeypatch
+):
+    style, port = STYLES["django"], sa.make_url(url).port
+    inbox = style.inbox(bouncer.url)
+    monkeypatch.setitem(connections.settings["default"], "INBOX_DIRECT", {"PORT": port})
+    style.handler(inbox)(styles.write_effect)
+
+    with style.transaction(inbox) as accept:
+        for id in IDS:
+            accept(message(id))
+    drain(inbox)
+
+    assert sql.effects() == IDS
+    with inbox.db.connect() as pooled, inbox.db.connect(reserve=True) as direct:
+        assert (pooled.driver.info.port, direct.driver.info.port) == (bouncer.port, port)

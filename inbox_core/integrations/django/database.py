@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import psycopg
 import sqlalchemy as sa
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.signals import setting_changed
 from django.db import Error, connections
@@ -14,6 +15,7 @@ from django.db.backends.signals import connection_created
 from django.utils.asyncio import async_unsafe
 from psycopg.pq import Format
 
+from inbox_core.db.awaiting import AsyncTransaction
 from inbox_core.db.database import Database
 from inbox_core.db.django_connections import close_resting_django_connections
 from inbox_core.db.engines import CONNECTION_DEFAULTS, new_engine
@@ -27,6 +29,7 @@ from inbox_core.errors import InvalidSetting
 from inbox_core.inbox.stray_writes import check_write
 
 F = TypeVar("F", bound=Callable[..., object])
+T = TypeVar("T")
 
 _CONNECTION = "celery-inbox django connection"
 # Django reads these in ways of its own.
@@ -59,7 +62,7 @@ class DjangoDatabase(Database):
         if alias not in connections:
             raise InvalidSetting(f"using must be one of {', '.join(connections)}, not {alias!r}")
         self.alias = alias
-        super().__init__(self._engine, schema_name())
+        super().__init__(self._engine, schema_name(), direct=self._direct_engine)
         connection_created.connect(self._on_connection)
         setting_changed.connect(self._on_setting)
 
@@ -79,6 +82,11 @@ class DjangoDatabase(Database):
             check_write(connections[self.alias])
         return super().join(tx)
 
+    async def within(self, tx: "AsyncTransaction | None", function: Callable[[Any], T]) -> T:
+        if tx is not None:
+            return await super().within(tx, function)
+        return await sync_to_async(function)(None)
+
     @_synchronous
     def current_transaction(self) -> Joined | None:
         connection = connections[self.alias]
@@ -96,17 +104,23 @@ class DjangoDatabase(Database):
         """The one that opened the link's driver, if it is ours to use."""
         return link.pooled.info.get(_CONNECTION) or self._new_connection()
 
-    def _engine(self) -> sa.Engine:
+    def _direct_engine(self) -> sa.Engine:
+        return self._engine(**connections.settings[self.alias].get("INBOX_DIRECT", {}))
+
+    def _engine(self, **overrides: Any) -> sa.Engine:
         connection = connections[self.alias]
         if connection.vendor != "postgresql":
             raise InvalidSetting(f"database {self.alias!r} must be PostgreSQL")
         # The URL is only a name: `_open` does the connecting.
         host, name = (connection.settings_dict[it] or None for it in ("HOST", "NAME"))
         url = sa.URL.create("postgresql+psycopg", host=host, database=name)
-        return new_engine(url, creator=self._open, use_native_hstore=False)
+        return new_engine(
+            url, creator=lambda record: self._open(record, overrides), use_native_hstore=False
+        )
 
-    def _open(self, connection_record: Any) -> Any:
-        connection = connection_record.info[_CONNECTION] = self._new_connection()
+    def _open(self, record: Any, overrides: dict[str, Any]) -> Any:
+        connection = record.info[_CONNECTION] = self._new_connection()
+        connection.settings_dict |= overrides
         try:
             connection.ensure_connection()
         except Error as error:
@@ -138,7 +152,7 @@ class DjangoDatabase(Database):
     def _let_go(self) -> None:
         close_resting_django_connections()
         self.pools.close()
-        self.use(Pools(self._engine, None))
+        self.use(Pools(self._engine, self._direct_engine))
 
 
 class _Atomic(Joined):
