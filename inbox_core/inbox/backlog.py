@@ -42,6 +42,11 @@ class Backlog:
             self._resting_until[consumer] = began_at + _REST_PER_SECOND_COUNTED * took
         return int(limit - pending)
 
+    def forget(self) -> None:
+        """What was counted in one database says nothing of another."""
+        self._last_ids.clear()
+        self._resting_until.clear()
+
     def refusal(self, consumer: str) -> BacklogFull:
         return BacklogFull(
             f"consumer {consumer!r} has reached its limit of {self._limit(consumer)} unfinished"

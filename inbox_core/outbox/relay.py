@@ -58,7 +58,7 @@ class Relay(Lane):
         rounds: defaultdict[int, list[tuple[Job, Event]]] = defaultdict(list)
         ahead: Counter[object] = Counter()
         for row in rows:
-            event = _event(row)
+            event = event_from(row[4:])
             key = (event.tenant, event.key) if event.key else None
             rounds[ahead[key]].append(
                 (Job(row[0], row[1], row[2], row[3], event.type, self._policy, key), event)
@@ -120,8 +120,8 @@ def waiting_destinations(executor: Executor) -> list[str]:
     return [lane.removeprefix(DESTINATIONS) for (lane,) in executor.run(_WAITING, DESTINATIONS)]
 
 
-def _event(row: Row) -> Event:
-    id, occurred_at, tenant, type, version, key, correlation, cause, headers, document = row[4:]
+def event_from(row: Row) -> Event:
+    id, occurred_at, tenant, type, version, key, correlation, cause, headers, document = row
     return stored_event(
         id=id,
         type=type,
