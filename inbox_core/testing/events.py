@@ -1,0 +1,30 @@
+"""Reads back what an outbox has recorded."""
+
+from inbox_core.content.names import Identifier, as_text
+from inbox_core.content.patterns import checked_pattern, patterns_matching
+from inbox_core.db.executor import Statement
+from inbox_core.db.transaction import Transaction
+from inbox_core.outbox.event import Event
+from inbox_core.outbox.outbox import Outbox
+from inbox_core.outbox.relay import event_from
+
+# Not through the admin's view, which has deliveries: an event may have none, or several.
+_EVENTS = Statement("""
+    SELECT event_id, occurred_at, nullif(tenant, ''), type, version, key, correlation_id,
+           causation_id, headers, coalesce(payload, 'null')
+    FROM {schema}.events WHERE tenant = coalesce(%s::text, tenant) ORDER BY id
+""")
+
+
+def emitted(
+    outbox: Outbox,
+    type: str = "*",
+    *,
+    tenant: Identifier | None = None,
+    tx: Transaction | None = None,
+) -> list[Event]:
+    """The events of a type, or of `"prefix.*"`, oldest first, whether published or not."""
+    pattern = checked_pattern(type)
+    executor = outbox.db if tx is None else outbox.db.join(tx)
+    rows = executor.run(_EVENTS, None if tenant is None else as_text(tenant))
+    return [it for it in map(event_from, rows) if pattern in patterns_matching(it.type)]
