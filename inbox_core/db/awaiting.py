@@ -57,5 +57,5 @@ class _AsyncPsycopg(Joined):
 
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
         cursor = psycopg.AsyncCursor(self.driver, row_factory=tuple_row)
-        await_(cursor.execute(in_schema(statement, self._schema), parameters))
+        await_(cursor.execute(in_schema(statement, self._schema), parameters, prepare=False))
         return await_(cursor.fetchall())

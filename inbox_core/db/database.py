@@ -13,7 +13,7 @@ from inbox_core.db.executor import Executor, Row, Statement
 from inbox_core.db.link import Link
 from inbox_core.db.loan import Loan
 from inbox_core.db.pools import Pools, Source
-from inbox_core.db.transaction import Joined, Transaction, joined
+from inbox_core.db.transaction import Joined, Transaction, joined, url_address
 from inbox_core.errors import InvalidSetting
 
 __all__ = ["Database", "Source"]
@@ -120,8 +120,7 @@ class Database:
         return self.loan
 
     def _is_here(self, executor: Joined) -> bool:
-        url = self.engine.url
-        if executor.address in (None, (url.host, url.port or 5432, url.database)):
+        if executor.address in (None, url_address(self.engine.url)):
             return True
         return executor.run(_WHICH) == off_the_loop(lambda: self.reserve.run(_WHICH))
 

@@ -16,6 +16,12 @@ CONNECTION_DEFAULTS = {
     "keepalives_count": "3",
     "client_encoding": "utf8",
 }
+# asyncpg's own options, by libpq's names. Those with none don't apply.
+_FROM_ASYNCPG = {
+    "ssl": "sslmode",
+    **dict.fromkeys(["prepared_statement_cache_size", "statement_cache_size"], ""),
+    **dict.fromkeys(["timeout", "command_timeout"], ""),
+}
 
 
 def engine_from(source: object) -> sa.Engine:
@@ -74,4 +80,8 @@ def _url(source: str | sa.URL) -> sa.URL:
         ) from None
     if url.drivername.partition("+")[0] not in ("postgres", "postgresql"):
         raise InvalidSetting(f"the database must be PostgreSQL, not {url.drivername}")
-    return url.set(drivername="postgresql+psycopg", query={**CONNECTION_DEFAULTS, **url.query})
+    query: dict[str, Any] = {**url.query}
+    if url.drivername.endswith("+asyncpg"):
+        query = {_FROM_ASYNCPG.get(name, name): value for name, value in query.items()}
+        query.pop("", None)
+    return url.set(drivername="postgresql+psycopg", query=CONNECTION_DEFAULTS | query)

@@ -56,6 +56,10 @@ def address_of(driver: Any) -> Hashable:
     return info.host, info.port, info.dbname
 
 
+def url_address(url: sa.URL) -> Hashable:
+    return url.host or url.query.get("host"), url.port or 5432, url.database
+
+
 def refuse_autocommit(is_autocommit: bool) -> None:
     if is_autocommit:
         raise InvalidSetting(
@@ -73,7 +77,8 @@ class _SqlAlchemy(Joined):
         self._is_asyncpg = dialect.driver == "asyncpg"
         if self._is_asyncpg:
             refuse_autocommit(dialect.detect_autocommit_setting(pooled))
-            self.address = connection.engine.pool
+            url = connection.engine.url
+            self.address = url_address(url) if url.database else connection.engine.pool
         else:
             self.address = address_of(self.driver)
 

@@ -1,9 +1,11 @@
 """Sorts a claim's messages into those that may share a transaction, and calls their handlers."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -13,8 +15,10 @@ import inbox_core.tracing as tracing
 from inbox_core.errors import PermanentError, UnknownType
 from inbox_core.inbox.context import AsyncContext, Claimed, Context, handling
 from inbox_core.inbox.handlers import Handler
+from inbox_core.inbox.loose_ends import dropped, notice_dropped_coroutines, run_whole
 from inbox_core.inbox.setup import Setup
-from inbox_core.inbox.transactions import Transactions
+from inbox_core.inbox.transaction import HandlerTransaction
+from inbox_core.inbox.transactions import Transactions, ended
 from inbox_core.inbox.wrappers import call_within
 from inbox_core.lifecycle.callables import refuse_unrun
 from inbox_core.lifecycle.claim import Job, logger
@@ -53,6 +57,7 @@ class Caller:
     """Calls one consumer's handlers, in one claim's transactions."""
 
     def __init__(self, consumer: str, setup: Setup, transactions: Transactions) -> None:
+        notice_dropped_coroutines()
         self.transactions = transactions
         self._consumer = consumer
         self._setup = setup
@@ -96,12 +101,10 @@ class Caller:
         wrappers = self._setup.wrappers
 
         def call() -> None:
-            function: Any = handler.function
-            if handler.is_async:
-                result = transaction.run_async(partial(function, argument, AsyncContext(context)))
-            else:
-                result = function(argument, context)
-            refuse_unrun(result, handler.name)
+            dropped.set(never_awaited := list[str]())
+            refuse_unrun(_run(handler, argument, context, transaction), handler.name)
+            if never_awaited:
+                raise ended(f"never awaited {never_awaited[0]}()")
             if wrappers and not context.failures:
                 transaction.flush()  # Its listeners may read what the wrappers have set.
 
@@ -118,6 +121,23 @@ class Caller:
         finally:
             transaction.close()
         return context.failures
+
+
+def _run(
+    handler: Handler, argument: object, context: Context, transaction: HandlerTransaction
+) -> object:
+    function: Any = handler.function
+    if handler.is_async:
+        coroutine = function(argument, AsyncContext(context))
+    elif not handler.wraps_async:
+        return function(argument, context)
+    else:
+        # Only calling its decorator tells whether that passes the coroutine on or runs it itself.
+        coroutine = function(argument, own := copy(context))
+        if not inspect.iscoroutine(coroutine):
+            return coroutine
+        own.__class__ = AsyncContext  # type: ignore[assignment]
+    return transaction.run_async(partial(run_whole, coroutine))
 
 
 def _span(consumer: str, messages: Sequence[Claimed]) -> AbstractContextManager[object]:

@@ -16,7 +16,6 @@ import psycopg
 from psycopg.waiting import Wait
 from sqlalchemy.util.concurrency import await_
 
-from inbox_core.inbox.transactions import ended
 from inbox_core.lifecycle.runner import coroutines
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ def run_on_loop(driver: psycopg.Connection[Any], call: Callable[[], Coroutine[An
     yielding = _Yielding(driver)
     usual: tuple[Any, Any] = driver.lock, driver.cursor_factory
     vars(driver).update(lock=yielding, wait=yielding.wait, cursor_factory=_awaitable(usual[1]))
-    coroutine = coroutines[threading.current_thread()] = yielding.run(call)
+    coroutine = coroutines[threading.current_thread()] = call()
     task = loop.create_task(coroutine)
     try:
         return loop.run_until_complete(task)
@@ -71,23 +70,10 @@ class _Yielding:
     """Stands in for the driver's lock and for its way of waiting."""
 
     def __init__(self, driver: psycopg.Connection[Any]) -> None:
-        self._pgconn = driver.pgconn
+        self._driver = driver
         self._lock = asyncio.Lock()
-        self._users: set[asyncio.Task[Any] | None] = set()
-
-    async def run(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        try:
-            result = await call()
-        finally:
-            others = self._users - {asyncio.current_task()}
-            if left := [task for task in others if task and task.cancel()]:
-                await asyncio.wait(left)
-        if left:
-            raise ended("returned while a task of its own was still using the database")
-        return result
 
     def __enter__(self) -> None:
-        self._users.add(asyncio.current_task())
         await_(self._lock.acquire())
 
     def __exit__(self, *_: object) -> None:
@@ -96,11 +82,13 @@ class _Yielding:
     def wait(self, steps: Generator[Wait, int, T], *_: Any, **__: Any) -> T:
         try:
             wanted = next(steps)
-            socket, poller = self._pgconn.socket, select.poll()
+            socket, poller = self._driver.pgconn.socket, select.poll()
             while True:
                 poller.register(socket, _EVENTS[wanted])
                 while not (events := poller.poll(_IMPATIENCE)):
                     await_(_ready(socket, wanted))
+                    if self._driver.closed:  # By the cancelling of a statement behind this one.
+                        raise psycopg.OperationalError("the connection was closed")
                 wanted = steps.send(Wait.W if events[0][1] == select.POLLOUT else Wait.R)
         except StopIteration as end:
             result: T = end.value
@@ -113,8 +101,10 @@ async def _ready(socket: int, wanted: Wait) -> None:
         loop.add_reader(socket, ready.set)
     if wanted & Wait.W:
         loop.add_writer(socket, ready.set)
+    timer = loop.call_later(_TICK, ready.set)
     try:
         await ready.wait()
     finally:
+        timer.cancel()
         loop.remove_reader(socket)
         loop.remove_writer(socket)

@@ -31,6 +31,7 @@ class Handler:
         check_callable(self.function, first, "ctx", may_be_async=True)
         self.name = name_of(self.function)
         self.is_async = is_async(self.function)
+        self.wraps_async = is_async(inspect.unwrap(self.function))
         if self.is_async and not importlib.util.find_spec("greenlet"):
             raise InvalidSetting(f"{self.name} is async, which needs celery-inbox[asyncio]")
 

@@ -1,11 +1,11 @@
 """The inbox, as applications use it."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
-from weakref import WeakKeyDictionary
 
 from sqlalchemy.orm import sessionmaker
 
@@ -94,7 +94,7 @@ class Inbox:
             raise InvalidSetting("untenanted means nothing without tenant_setting")
         self.tenancy = None if tenant_setting is None else Tenancy(tenant_setting, untenanted)
         self._setup = Setup(partial(self._transaction_class, Sessions(session)), self.tenancy)
-        self._shared: WeakKeyDictionary[object, SharedCommits] = WeakKeyDictionary()
+        self._shared: dict[tuple[int, asyncio.AbstractEventLoop], SharedCommits] = {}
         self.backlog = Backlog(None if max_pending is None else count("max_pending", max_pending))
         self._flows: dict[str, Flow] = {}
         self.retention = retention(keep_payloads=keep_payloads, keep_receipts=keep_receipts)
@@ -188,8 +188,12 @@ class Inbox:
 
     def shared_commits(self) -> SharedCommits:
         """For ingress: the same, from the running event loop."""
-        loop = asyncio.get_running_loop()
-        return self._shared.get(loop) or self._shared.setdefault(loop, SharedCommits(self.store))
+        here = os.getpid(), asyncio.get_running_loop()
+        if (shared := self._shared.get(here)) is None:
+            for there in [it for it in list(self._shared) if it[1].is_closed()]:
+                self._shared.pop(there, None)
+            shared = self._shared[here] = SharedCommits(self.store)
+        return shared
 
     def check_handlers(self) -> None:
         """Raise `InvalidSetting` if a handler's payload annotation can't be used."""

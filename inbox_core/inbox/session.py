@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, sessionmaker
 
+from inbox_core.db.transaction import url_address
 from inbox_core.errors import BrokenTransaction, InvalidSetting
 
 if TYPE_CHECKING:
@@ -49,10 +50,8 @@ class HandlerSession(Session):
     def get_bind(self, *args: Any, **kwargs: Any) -> sa.Connection:
         """`binds=` and subclasses may choose an Engine, whose writes would commit on their own."""
         chosen = super().get_bind(*args, **kwargs)
-        if chosen is not self.bind and _address(chosen) != _address(self.bind):
-            raise BrokenTransaction(
-                "the session chose another database, which can't commit with the message"
-            )
+        if chosen is not self.bind:
+            _check_alike(chosen, self.bind)
         self._has_written |= not getattr(kwargs.get("clause"), "is_select", False)
         return self.bind
 
@@ -98,6 +97,10 @@ class Sessions:
         self._class = cast(type[HandlerSession], type("Session", (HandlerSession, base), {}))
         self._options = maker.kw
 
+    def execution_options(self) -> dict[str, Any]:
+        """Those of the sessionmaker's own Engine, such as `schema_translate_map`."""
+        return _execution_options(self._options.get("bind"))
+
     def __call__(self, connection: sa.Connection) -> HandlerSession:
         options: dict[str, Any] = {**self._options, "bind": connection, "autobegin": True}
         options["join_transaction_mode"] = "control_fully"
@@ -114,6 +117,18 @@ class Sessions:
         return cast(AsyncSession, made(connection, sync_session_class=lambda **_: session))
 
 
-def _address(bind: sa.Engine | sa.Connection) -> tuple[object, ...]:
-    url = bind.engine.url
-    return url.host, url.port or 5432, url.database, url.query.get("host")
+def _check_alike(chosen: sa.Engine | sa.Connection, ours: sa.Connection) -> None:
+    if url_address(chosen.engine.url) != url_address(ours.engine.url):
+        raise BrokenTransaction(
+            "the session chose another database, which can't commit with the message"
+        )
+    if not _execution_options(chosen).items() <= ours.get_execution_options().items():
+        raise BrokenTransaction(
+            "the session chose an Engine with execution options that the message's connection lacks"
+        )
+
+
+def _execution_options(bind: Any) -> dict[str, Any]:
+    options = {} if bind is None else dict(bind.get_execution_options())
+    options.pop("isolation_level", None)  # The transaction has begun.
+    return options

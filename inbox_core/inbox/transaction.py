@@ -85,6 +85,8 @@ class SqlAlchemyTransaction(HandlerTransaction):
         pooled = cast(sa.PoolProxiedConnection, self._stand_in)
         connection = _Connection(self._db.engine, pooled, _allow_revalidate=False)
         connection.owner = weakref.proxy(self)
+        if options := self._sessions.execution_options():
+            connection.execution_options(**options)
         connection.begin()
         return connection
 

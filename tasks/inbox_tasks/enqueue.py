@@ -86,7 +86,9 @@ class Enqueue(SendsTasks):
         options.setdefault("reply_to", self.app.thread_oid)
         if isinstance(expires := options.get("expires"), int | float):
             options["expires"] = self.app.now() + timedelta(seconds=expires)
-        return self._workflows.tasks.get(canvas["task"], self.app).AsyncResult(id)
+        if once := self._workflows.tasks.get(canvas["task"]):
+            once.carry_tenant(options)
+        return (once or self.app).AsyncResult(id)
 
     def _take_delay(self, canvas: Canvas) -> float:
         """Remove and return the wait before the first message is sent."""

@@ -1,6 +1,8 @@
 """Accepting, emitting and enqueueing from an event loop."""
 
 import asyncio
+import gc
+import weakref
 from contextlib import asynccontextmanager, suppress
 
 import psycopg
@@ -11,6 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from inbox_core import BatchError, Event, Inbox, InvalidSetting, Outbox, Unavailable
 from inbox_tasks import install
+from inbox_tasks.demo.servers import wait_until
 from tests.support.effects import message
 
 KINDS = ["asyncpg session", "asyncpg connection", "psycopg session", "psycopg itself"]
@@ -152,3 +155,17 @@ def test_concurrent_accepts_share_commits_and_each_gets_its_own_answer(inbox, sq
         ids[n % 150] if n % 150 else "identity_conflict" for n in range(200)
     ]
     assert sql.one("SELECT count(DISTINCT xmin::text) FROM inbox.receipts") < 20
+
+
+def test_short_lived_loops_are_not_kept(inbox, url, sql):
+    loops = weakref.WeakSet()
+
+    async def give_up():
+        loops.add(asyncio.get_running_loop())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(inbox.accept_async(message()), 0.001)
+
+    for _ in range(10):
+        asyncio.run(give_up())
+
+    wait_until(lambda: gc.collect() >= 0 and len(loops) <= 1, "the loops to be freed")

@@ -1,6 +1,8 @@
 """What is particular to `async def` handlers. The promises themselves are in tests/styles."""
 
 import asyncio
+import contextvars
+import functools
 import threading
 from contextlib import suppress
 
@@ -14,7 +16,9 @@ from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.errors import BrokenTransaction, TimedOut
 from inbox_core.testing import drain
 from inbox_tasks import install
+from tests.support import django_site
 from tests.support.effects import INSERT, Effect, drain_through_errors, message
+from tests.support.styles import STYLES
 
 WAIT_FOR_LOCK = sa.text("SELECT pg_advisory_xact_lock(1)")
 
@@ -158,3 +162,93 @@ def test_the_applications_async_sessionmaker_gives_its_class_options_and_listene
     drain_through_errors(inbox)
 
     assert seen == [["Own"]]
+
+
+@pytest.mark.parametrize("library", ["sqlalchemy", "django"])
+@pytest.mark.parametrize("slip", ["never awaited", "left a task running"])
+def test_a_loose_end_fails_the_attempt(inbox, url, sql, library, slip):
+    inbox = STYLES["django"].inbox(url, retry_base=0) if library == "django" else inbox
+
+    async def write(ctx, name):
+        await asyncio.sleep(0.01)
+        if library == "django":
+            await django_site.Effect.objects.acreate(name=name)
+        else:
+            await ctx.session.execute(INSERT, {"name": name})
+
+    @inbox.handler("thing")
+    async def transfer(payload, ctx):
+        await write(ctx, "debit")
+        if ctx.attempt == 2:
+            await asyncio.create_task(write(ctx, "credit"))
+        elif slip == "never awaited":
+            write(ctx, "credit")
+        else:
+            asyncio.create_task(write(ctx, "credit"))  # noqa: RUF006
+
+    inbox.accept(message())
+    with pytest.raises(BrokenTransaction, match=f"{slip}.*write"):
+        drain(inbox)
+    drain(inbox)
+
+    assert sql.effects() == ["debit", "credit"]
+
+
+def test_a_task_started_outside_the_handlers_context_may_outlive_it(inbox):
+    lasting = []
+
+    async def start():
+        lasting.append(asyncio.create_task(asyncio.Event().wait()))
+
+    @inbox.handler("thing")
+    async def handle(payload, ctx):
+        await asyncio.create_task(start(), context=contextvars.Context())
+
+    inbox.accept(message())
+
+    assert (drain(inbox), lasting[0].done()) == (1, False)
+
+
+def test_cancelling_a_statement_that_waits_its_turn_fails_the_attempt_at_once(inbox):
+    @inbox.handler("thing", timeout=20)
+    async def handle(payload, ctx):
+        slow = ctx.connection.execute(sa.text("SELECT pg_sleep(600)"))
+        behind = asyncio.wait_for(ctx.connection.execute(sa.text("SELECT 1")), 0.05)
+        await asyncio.gather(slow, behind, return_exceptions=True)
+
+    inbox.accept(message())
+    with pytest.raises(BrokenTransaction, match="cancelled a statement"):
+        drain(inbox)
+
+
+@pytest.mark.parametrize("runs_it_itself", [False, True])
+def test_a_plain_decorator_over_an_async_handler_works(inbox, sql, runs_it_itself):
+    async def handle(payload, ctx):
+        ctx.session.add(Effect(name=type(ctx).__name__))
+
+    @inbox.handler("thing")
+    @functools.wraps(handle)
+    def decorated(*arguments):
+        return asyncio.run(handle(*arguments)) if runs_it_itself else handle(*arguments)
+
+    inbox.accept(message())
+    drain(inbox)
+
+    assert sql.effects() == ["Context" if runs_it_itself else "AsyncContext"]
+
+
+def test_the_sessionmakers_engine_keeps_its_schema_and_its_url_will_do_for_the_inbox(url, sql):
+    sql("CREATE SCHEMA acme; CREATE TABLE acme.effects (LIKE effects INCLUDING ALL)")
+    url = url.replace("postgresql:", "postgresql+asyncpg:")
+    url += "?ssl=disable&prepared_statement_cache_size=0"
+    engine = create_async_engine(url).execution_options(schema_translate_map={None: "acme"})
+    inbox = Inbox(url, session=async_sessionmaker(engine))
+
+    @inbox.handler("thing")
+    async def handle(payload, ctx):
+        ctx.session.add(Effect(name="theirs"))
+
+    inbox.accept(message())
+    drain(inbox)
+
+    assert (sql.effects(), sql.column("SELECT name FROM acme.effects")) == ([], ["theirs"])

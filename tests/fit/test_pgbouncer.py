@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+import uuid
 
 import psycopg
 import pytest
@@ -269,3 +270,27 @@ def test_django_works_through_it_and_takes_the_direct_way_from_its_settings(
     assert sql.effects() == IDS
     with inbox.db.connect() as pooled, inbox.db.connect(reserve=True) as direct:
         assert (pooled.driver.info.port, direct.driver.info.port) == (bouncer.port, port)
+
+
+@pytest.mark.parametrize("driver", ["asyncpg", "psycopg"])
+def test_async_transactions_that_fill_it_need_no_other_connection(url, sql, driver):
+    async def main(bouncer):
+        inbox, address = Inbox(bouncer.url), sa.make_url(bouncer.url)
+        # What SQLAlchemy's manual prescribes for a pooler.
+        own_names = {"prepared_statement_name_func": lambda: f"s{uuid.uuid4().hex}"}
+        engine = create_async_engine(
+            address.set(drivername="postgresql+asyncpg"),
+            poolclass=sa.NullPool,
+            connect_args=own_names,
+        )
+        connect = psycopg.AsyncConnection.connect
+        async with engine.connect() if driver == "asyncpg" else await connect(bouncer.url) as tx:
+            for id in IDS:
+                await inbox.accept_async(message(id), tx)
+            await tx.commit()
+
+    with PgBouncer(url, size=1) as bouncer:
+        asyncio.run(main(bouncer))
+        assert driver == "asyncpg" or bouncer.session_state() == []
+
+    assert sql.count("inbox.receipts") == len(IDS)

@@ -11,7 +11,7 @@ import pytest
 from celery import Celery, chain, chord, group
 from celery.exceptions import Ignore
 
-from inbox_core import IdentityConflict, InvalidMessage, InvalidSetting, Outbox, Status
+from inbox_core import IdentityConflict, Inbox, InvalidMessage, InvalidSetting, Outbox, Status
 from inbox_core.testing import drain
 from inbox_tasks import install
 from inbox_tasks.demo.servers import wait_until
@@ -237,3 +237,29 @@ def test_definitions_that_cannot_work_are_refused_with_what_to_do(tasks, db):
         tasks.once(charge, consumer="other")
     with Celery(set_as_current=False) as app, pytest.raises(InvalidSetting, match="needs an inbox"):
         install(app, None, Outbox(db, routes={})).once(charge)
+
+
+def test_a_call_has_the_tenant_that_it_is_given_or_its_handlers(app, db, sql):
+    inbox = Inbox(db, tenant_setting="app.tenant")
+    tasks = install(app, inbox)
+    app.conf.task_always_eager = True
+
+    @tasks.once
+    def step(ctx, left):
+        write(ctx, ctx.connection.exec_driver_sql("SHOW app.tenant").scalar())
+        if left:
+            tasks.enqueue(ctx.session, step.s(left - 1))
+
+    step.apply_async([1], tenant=7)
+    drain(tasks.outbox)
+
+    assert sql.effects() == ["7", "7"]
+
+
+def test_a_tenant_travels_through_the_broker(shop, records):
+    shop.worker(pool="solo", celery={"imports": ["tests.worker.till"]})
+
+    shop.tasks.once(name="charge")(charge).apply_async([1], tenant="acme")
+
+    assert shop.settled(1) == ["1 0"]
+    assert [it.tenant for it in records.list()] == ["acme"]

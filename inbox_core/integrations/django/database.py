@@ -112,8 +112,8 @@ class DjangoDatabase(Database):
         if connection.vendor != "postgresql":
             raise InvalidSetting(f"database {self.alias!r} must be PostgreSQL")
         # The URL is only a name: `_open` does the connecting.
-        host, name = (connection.settings_dict[it] or None for it in ("HOST", "NAME"))
-        url = sa.URL.create("postgresql+psycopg", host=host, database=name)
+        host, port, name = (connection.settings_dict[it] or None for it in ("HOST", "PORT", "NAME"))
+        url = sa.URL.create("postgresql+psycopg", host=host, port=port, database=name)
         return new_engine(
             url, creator=lambda record: self._open(record, overrides), use_native_hstore=False
         )

@@ -7,10 +7,12 @@ from celery import uuid
 from celery.exceptions import Ignore
 
 from inbox_core import InvalidMessage, InvalidSetting, Message
+from inbox_core.content.names import Identifier, as_text, checked
+from inbox_core.inbox.accept import only_receipt
 from inbox_core.inbox.context import handling
 from inbox_core.inbox.entry import entry_for
 from inbox_core.inbox.wire import from_document, to_document
-from inbox_core.testing import drain
+from inbox_core.options import LONGEST
 from inbox_tasks.once.arguments import preserved, to_payload
 from inbox_tasks.once.options import refusal
 from inbox_tasks.once.receiving import UNREADABLE
@@ -19,6 +21,7 @@ from inbox_tasks.once.workflows import Workflows, cannot_be_followed
 from inbox_tasks.storing import StoringTask, logger
 
 SOURCE = "celery"  # Part of each call's identity, so this is stored data.
+_TENANT = "event_tenant"  # As a `CeleryTask` destination sends it.
 
 
 class OnceTask(StoringTask):
@@ -34,11 +37,12 @@ class OnceTask(StoringTask):
         args: Iterable[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         task_id: str | None = None,
+        tenant: Identifier | None = None,
     ) -> Message:
         """The message that this call becomes, for `inbox.accept`."""
         args, kwargs = tuple(args), kwargs or {}
         self.__header__(*args, **kwargs)
-        return self._message(task_id, args, kwargs, exact=self.serializer != "json")
+        return self._message(task_id, args, kwargs, exact=self.serializer != "json", tenant=tenant)
 
     def check_call(self, args: Any, kwargs: Any, options: Mapping[str, Any]) -> None:
         for name in "time_limit", "soft_time_limit":
@@ -49,16 +53,27 @@ class OnceTask(StoringTask):
             exact = (options.get("serializer") or self.serializer) != "json"
             entry_for(self._message(options.get("task_id"), args or (), kwargs or {}, exact=exact))
 
+    def carry_tenant(self, options: dict[str, Any]) -> None:
+        """Put the `tenant` option, or else the running handler's tenant, in a header."""
+        context, headers = handling.get(), options.get("headers") or {}
+        tenant = options.pop("tenant", None)
+        if tenant is None:
+            tenant = _tenant(headers) or (context and context.tenant)
+        if tenant is not None:
+            options["headers"] = {**headers, _TENANT: checked("tenant", as_text(tenant))}
+
     def apply_async(
         self, args: Any = None, kwargs: Any = None, task_id: Any = None, *more: Any, **options: Any
     ) -> Any:
         self.check_call(args, kwargs, options | {"task_id": task_id})
+        self.carry_tenant(options)
         options["ignore_result"] = True
         return super().apply_async(args, kwargs, task_id, *more, **options)  # type: ignore[misc]
 
     def apply(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         """Always raises the function's error, since there is no result to hold it."""
         self.workflows.check({"task": self.name, "options": options})
+        self.carry_tenant(options)
         done = super().apply(args, kwargs, **options | {"throw": True})  # type: ignore[misc]
         return self.AsyncResult(done.id)
 
@@ -80,13 +95,18 @@ class OnceTask(StoringTask):
                 " .delay(...), or .function(ctx, ...) to run it as part of another handler"
             )
         if request.is_eager:
-            self.inbox.accept(self.message(args, kwargs, request.id))
-            if handling.get() is None:  # Otherwise the drain that is running will come to it.
-                drain(self.inbox)
+            self._run_eagerly(self.message(args, kwargs, request.id, _tenant(request.headers)))
         elif request.get(UNREADABLE):
             self._store(args[0], InvalidMessage("Celery can't decode the message"))
         else:
             self._store_call(args, kwargs)
+
+    def _run_eagerly(self, message: Message) -> None:
+        from inbox_core.testing import drain  # A worker has no use for it.
+
+        only_receipt(self.inbox.store([entry_for(message)]))  # As `.delay()`, it joins no block.
+        if handling.get() is None:  # Otherwise the drain that is running will come to it.
+            drain(self.inbox, timeout=LONGEST)
 
     def _store_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         request = self.request
@@ -95,7 +115,10 @@ class OnceTask(StoringTask):
         }
         try:
             headers = {"workflow": preserved(followers)} if followers else None
-            message = self._message(request.id, args, kwargs, exact=True, headers=headers)
+            tenant = _tenant(request.headers)
+            message = self._message(
+                request.id, args, kwargs, exact=True, headers=headers, tenant=tenant
+            )
             document = to_document(message)
             error = InvalidMessage(cannot_be_followed(self.name)) if followers else None
         except InvalidMessage as refused:
@@ -121,9 +144,11 @@ class OnceTask(StoringTask):
         self.store([document], read, resend)
 
     def _message(
-        self, id: str | None, args: Any, kwargs: Any, *, exact: bool, headers: Any = None
+        self, id: str | None, args: Any, kwargs: Any, *, exact: bool, **options: Any
     ) -> Message:
         payload = to_payload(args, kwargs, exact=exact)
-        return Message(
-            id or uuid(), SOURCE, self.name, payload, consumer=self.consumer, headers=headers
-        )
+        return Message(id or uuid(), SOURCE, self.name, payload, consumer=self.consumer, **options)
+
+
+def _tenant(headers: Mapping[str, Any] | None) -> Any:
+    return (headers or {}).get(_TENANT)

@@ -1,0 +1,55 @@
+"""Fails a handler that returns with asynchronous work undone, which would commit only a part."""
+
+import asyncio
+import inspect
+import warnings
+from collections.abc import Coroutine
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from inbox_core.inbox.transactions import ended
+
+# Of the handler that is running: the coroutines that it dropped, and the tasks that it started.
+dropped: ContextVar[list[str] | None] = ContextVar("dropped", default=None)
+_started: ContextVar[list[asyncio.Task[Any]] | None] = ContextVar("started", default=None)
+
+
+@cache
+def notice_dropped_coroutines() -> None:
+    """The interpreter calls this function for each, and would only warn."""
+    warn = vars(warnings)["_warn_unawaited_coroutine"]
+
+    def note(coroutine: Any) -> None:
+        if (names := dropped.get()) is None:
+            warn(coroutine)
+        else:
+            names.append(coroutine.__qualname__)
+
+    vars(warnings)["_warn_unawaited_coroutine"] = note
+
+
+async def run_whole(call: Coroutine[Any, Any, object]) -> object:
+    """Await the call, and cancel any task of its own that outlives it."""
+    loop, started = asyncio.get_running_loop(), list[asyncio.Task[Any]]()
+    if loop.get_task_factory() is None:
+        loop.set_task_factory(_new_task)
+    token = _started.set(started)
+    try:
+        result = await call
+    finally:
+        _started.reset(token)
+        if left := [task for task in started if task.cancel()]:
+            await asyncio.wait(left)
+    if left:
+        raise ended(f"left a task running ({left[0].get_coro().__qualname__})")  # type: ignore[union-attr]
+    return result
+
+
+def _new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+    task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
+    context = options.get("context")
+    started = _started.get() if context is None else context.get(_started)
+    if started is not None and inspect.iscoroutine(coroutine):  # Not a generator's clean-up.
+        started.append(task)
+    return task
