@@ -104,6 +104,7 @@ CREATE TABLE work (
     waiting_since timestamptz,                -- the start of a wait that costs no attempts
     status status NOT NULL,
     attempts integer NOT NULL DEFAULT 0,
+    excused integer NOT NULL DEFAULT 0,       -- attempts that a lost connection made free
     size integer NOT NULL,                    -- the payload's bytes, which bound a claim
     claim uuid,
     alone boolean NOT NULL DEFAULT false,     -- its next claim takes nothing else
@@ -129,7 +130,7 @@ CREATE INDEX work_dead ON work (id) WHERE status = 'dead';
 CREATE TABLE key_hints (
     lane text COLLATE "C" NOT NULL,
     tenant text COLLATE "C" NOT NULL,
-    id bigint GENERATED ALWAYS AS IDENTITY,
+    id bigint NOT NULL DEFAULT nextval('work_ids'),
     at timestamptz NOT NULL DEFAULT clock_timestamp(),
     key text COLLATE "C" NOT NULL,
     PRIMARY KEY (lane, tenant, id)
@@ -145,6 +146,11 @@ CREATE TABLE lanes (
     rate float8,
     dead_blocks_key boolean NOT NULL DEFAULT true,
     paced_until timestamptz,                       -- when the rate allows the next claim
+    ready_floor bigint NOT NULL DEFAULT 0, -- these five are explained in functions/floors.sql
+    hint_floor bigint NOT NULL DEFAULT 0,
+    last_id bigint NOT NULL DEFAULT 0,
+    surveyed_at timestamptz,
+    resurvey_at timestamptz,
     down_since timestamptz, -- a destination that can't be reached
     retry_at timestamptz,   -- when to try it again
     error text

@@ -13,8 +13,9 @@ from inbox_core.db.executor import Statement
 from inbox_core.db.link import Link
 from inbox_core.errors import InboxError
 from inbox_core.lifecycle import pulses
+from inbox_core.lifecycle.floors import survey
 from inbox_core.lifecycle.lane import Lane, due_in
-from inbox_core.lifecycle.reaper import reap
+from inbox_core.lifecycle.reaper import note_outage, reap
 
 logger = logging.getLogger("celery_inbox")
 
@@ -82,6 +83,7 @@ class Listener:
                     self._watch(link)
                     pulses.end_pulse(link, self._name)
             except Exception as error:
+                note_outage(self._db)
                 if str(error) != reported:
                     unexpected = not isinstance(error, InboxError)
                     logger.warning("the listener will reconnect: %s", error, exc_info=unexpected)
@@ -138,6 +140,7 @@ class Listener:
         if time.monotonic() - self._reaped_at >= _LONGEST_SLEEP:
             self._reaped_at = time.monotonic()
             reap(self._db, link)
+            survey(link, self._lanes)
         if link.is_behind_pooler and time.monotonic() - self._pulsed_at >= _POLLING_PULSE:
             # It can't hear a probe, so it shows that it isn't stuck by making up its own.
             self._probes.append(f"{POLLING}{time.monotonic()}")

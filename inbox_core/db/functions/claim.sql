@@ -1,33 +1,34 @@
 -- The claim: take a fair share of each tenant's due work, and lease it under one token.
 
 -- The first tenant, from `_from` on, that has ready work or a key that may need a head.
-CREATE OR REPLACE FUNCTION first_tenant(_lane text, _from text) RETURNS text
+CREATE OR REPLACE FUNCTION first_tenant(_state lanes, _from text) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN least(
         (SELECT tenant FROM work
-         WHERE lane = _lane AND tenant >= _from
+         WHERE lane = _state.lane AND tenant >= _from AND id >= _state.ready_floor
            AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone
          ORDER BY tenant LIMIT 1),
         (SELECT tenant FROM work
-         WHERE lane = _lane AND tenant >= _from
+         WHERE lane = _state.lane AND tenant >= _from
            AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
          ORDER BY tenant LIMIT 1),
         (SELECT tenant FROM key_hints
-         WHERE lane = _lane AND tenant >= _from
+         WHERE lane = _state.lane AND tenant >= _from AND id >= _state.hint_floor
          ORDER BY tenant LIMIT 1)
     );
 END $$;
 
--- Up to `_limit` such tenants, going round from `_from`. Each costs a few index probes.
-CREATE OR REPLACE FUNCTION next_tenants(_lane text, _from text, _limit integer) RETURNS text[]
+-- Up to `_limit` such tenants, from the one whose turn it is. Each costs a few index probes.
+CREATE OR REPLACE FUNCTION next_tenants(_state lanes, _limit integer) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     _tenants text[] := '{}';
+    _from text := _state.next_tenant;
     _tenant text;
 BEGIN
     WHILE cardinality(_tenants) < _limit LOOP
-        _tenant := coalesce(first_tenant(_lane, _from), first_tenant(_lane, ''));
+        _tenant := coalesce(first_tenant(_state, _from), first_tenant(_state, ''));
         EXIT WHEN _tenant IS NULL OR _tenant = ANY (_tenants);
         _tenants := _tenants || _tenant;
         _from := _tenant || chr(1);
@@ -46,7 +47,7 @@ BEGIN
 END $$;
 
 -- Lock the tenants' shares, and return them taking turns: everyone's first, everyone's second...
-CREATE OR REPLACE FUNCTION pick(_lane text, _tenants text[], _limit integer, _bytes integer)
+CREATE OR REPLACE FUNCTION pick(_state lanes, _tenants text[], _limit integer, _bytes integer)
 RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -56,7 +57,7 @@ BEGIN
             FROM unnest(_tenants) WITH ORDINALITY AS turn (tenant, seat), LATERAL (
                 SELECT id, size, row_number() OVER (ORDER BY id) AS round FROM (
                     SELECT id, size FROM work
-                    WHERE lane = _lane AND tenant = turn.tenant
+                    WHERE lane = _state.lane AND tenant = turn.tenant AND id >= _state.ready_floor
                       AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone
                     ORDER BY id LIMIT _limit / cardinality(_tenants)
                     FOR UPDATE SKIP LOCKED
@@ -82,6 +83,7 @@ DECLARE
     _now timestamptz;
     _ids bigint[] := '{}';
     _lone bigint[];
+    _lowest bigint;
     _seat integer;
     _state lanes;
     _paced_from timestamptz;
@@ -104,23 +106,32 @@ BEGIN
     END IF;
 
     -- Work that isn't due stays out of the ready index, where it would slow every claim.
-    UPDATE work SET ready_at = due_at, due_at = NULL
-    WHERE id = ANY (ARRAY(
-        SELECT id FROM work
-        WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at <= _now
-        ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
-    ));
+    WITH due AS (
+        UPDATE work SET ready_at = due_at, due_at = NULL
+        WHERE id = ANY (ARRAY(
+            SELECT id FROM work
+            WHERE lane = _lane AND status IN ('pending', 'retryable') AND due_at <= _now
+            ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING id
+    )
+    SELECT min(id) INTO _lowest FROM due;
+    _state.ready_floor := lower_floor(_state, _lowest);
 
-    _tenants := next_tenants(_lane, _state.next_tenant, least(_limit, _most_tenants));
+    _tenants := next_tenants(_state, least(_limit, _most_tenants));
     IF _tenants = '{}' THEN
         RETURN NULL;
     END IF;
-    IF EXISTS (SELECT FROM key_hints WHERE lane = _lane) THEN
+    IF EXISTS (
+        SELECT FROM key_hints
+        WHERE lane = _lane AND tenant = ANY (_tenants) AND id >= _state.hint_floor
+    ) THEN
         PERFORM FROM lanes WHERE lane = _lane FOR UPDATE SKIP LOCKED;
         _promoted := FOUND;
     END IF;
     IF _promoted THEN
-        PERFORM promote(_lane, _tenants, greatest(_limit, 500) / cardinality(_tenants));
+        _lowest := promote(_state, _tenants, greatest(_limit, 500) / cardinality(_tenants));
+        _state.ready_floor := lower_floor(_state, _lowest);
     END IF;
 
     -- A row that must run alone takes its tenant's turn, so the round stops there.
@@ -133,7 +144,7 @@ BEGIN
     ) AS lone
     ORDER BY seat LIMIT 1;
     IF _seat IS DISTINCT FROM 1 THEN
-        _ids := pick(_lane, _tenants[:coalesce(_seat - 1, _limit)], _limit, _bytes);
+        _ids := pick(_state, _tenants[:coalesce(_seat - 1, _limit)], _limit, _bytes);
     END IF;
     IF _ids = '{}' AND _seat IS NOT NULL THEN
         _ids := _lone;

@@ -38,8 +38,12 @@ END $$;
 
 -- Spend some of the tenants' hints, and give each key without a head its oldest queued row.
 -- The caller holds the lane's lock, so this statement sees every earlier promotion.
-CREATE OR REPLACE FUNCTION promote(_lane text, _tenants text[], _each integer) RETURNS void
+-- Returns the lowest id that it promoted.
+CREATE OR REPLACE FUNCTION promote(_state lanes, _tenants text[], _each integer) RETURNS bigint
 LANGUAGE plpgsql AS $$
+DECLARE
+    _lane text := _state.lane;
+    _lowest bigint;
 BEGIN
     WITH spent AS (
         DELETE FROM key_hints
@@ -47,26 +51,30 @@ BEGIN
             SELECT hint.ctid
             FROM unnest(_tenants) AS turn (tenant), LATERAL (
                 SELECT ctid FROM key_hints
-                WHERE lane = _lane AND tenant = turn.tenant
+                WHERE lane = _lane AND tenant = turn.tenant AND id >= _state.hint_floor
                 ORDER BY id LIMIT _each
             ) AS hint
         ))
         RETURNING tenant, key
+    ), promoted AS (
+        UPDATE work
+        SET status = 'pending', holds_key = true
+        WHERE id = ANY (ARRAY(
+            SELECT (
+                SELECT id FROM work
+                WHERE lane = _lane AND tenant = hint.tenant AND key = hint.key AND status = 'queued'
+                ORDER BY id LIMIT 1 FOR UPDATE
+            )
+            FROM (SELECT DISTINCT tenant, key FROM spent) AS hint
+            WHERE (
+                SELECT true FROM work
+                WHERE lane = _lane AND tenant = hint.tenant AND key = hint.key AND holds_key LIMIT 1
+            ) IS NULL
+        )) AND NOT is_place(due_at)
+        RETURNING id
     )
-    UPDATE work
-    SET status = 'pending', holds_key = true
-    WHERE id = ANY (ARRAY(
-        SELECT (
-            SELECT id FROM work
-            WHERE lane = _lane AND tenant = hint.tenant AND key = hint.key AND status = 'queued'
-            ORDER BY id LIMIT 1 FOR UPDATE
-        )
-        FROM (SELECT DISTINCT tenant, key FROM spent) AS hint
-        WHERE (
-            SELECT true FROM work
-            WHERE lane = _lane AND tenant = hint.tenant AND key = hint.key AND holds_key LIMIT 1
-        ) IS NULL
-    )) AND NOT is_place(due_at);
+    SELECT min(id) INTO _lowest FROM promoted;
+    RETURN _lowest;
 END $$;
 
 -- Extend each keyed row of `_ids` into a run of its key's backlog, up to `_limit` rows in all.

@@ -8,7 +8,11 @@ DECLARE
     _opens_in float8;
 BEGIN
     FOREACH name IN ARRAY _lanes LOOP
-        IF first_tenant(name, '') IS NOT NULL THEN
+        SELECT * INTO _state FROM lanes WHERE lane = name;
+        IF NOT FOUND THEN
+            SELECT name, 0, 0 INTO _state.lane, _state.ready_floor, _state.hint_floor;
+        END IF;
+        IF first_tenant(_state, '') IS NOT NULL THEN
             seconds := 0;
         ELSE
             SELECT greatest(extract(epoch FROM due_at - clock_timestamp()), 0) INTO seconds
@@ -17,7 +21,6 @@ BEGIN
             ORDER BY due_at LIMIT 1;
         END IF;
         IF seconds IS NOT NULL THEN
-            SELECT * INTO _state FROM lanes WHERE lane = name;
             _opens_in := opens_in(_state);
             seconds := CASE WHEN _opens_in IS NOT NULL THEN greatest(_opens_in, seconds) END;
         END IF;

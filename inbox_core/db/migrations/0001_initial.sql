@@ -78,6 +78,7 @@ CREATE TABLE work (
     waiting_since timestamptz,
     status status NOT NULL,
     attempts integer NOT NULL DEFAULT 0,
+    excused integer NOT NULL DEFAULT 0,
     size integer NOT NULL,
     claim uuid,
     alone boolean NOT NULL DEFAULT false,
@@ -102,7 +103,7 @@ CREATE INDEX work_dead ON work (id) WHERE status = 'dead';
 CREATE TABLE key_hints (
     lane text COLLATE "C" NOT NULL,
     tenant text COLLATE "C" NOT NULL,
-    id bigint GENERATED ALWAYS AS IDENTITY,
+    id bigint NOT NULL DEFAULT nextval('work_ids'),
     at timestamptz NOT NULL DEFAULT clock_timestamp(),
     key text COLLATE "C" NOT NULL,
     PRIMARY KEY (lane, tenant, id)
@@ -116,6 +117,11 @@ CREATE TABLE lanes (
     rate float8,
     dead_blocks_key boolean NOT NULL DEFAULT true,
     paced_until timestamptz,
+    ready_floor bigint NOT NULL DEFAULT 0,
+    hint_floor bigint NOT NULL DEFAULT 0,
+    last_id bigint NOT NULL DEFAULT 0,
+    surveyed_at timestamptz,
+    resurvey_at timestamptz,
     down_since timestamptz,
     retry_at timestamptz,
     error text

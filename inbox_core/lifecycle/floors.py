@@ -1,0 +1,12 @@
+"""Keeps claims fast while an old snapshot is open. See floors.sql."""
+
+from collections.abc import Iterable
+
+from inbox_core.db.executor import Executor, Statement
+
+_SURVEY = Statement("SELECT {schema}.survey(%s)")
+
+
+def survey(executor: Executor, lanes: Iterable[str]) -> None:
+    for lane in lanes:
+        executor.run(_SURVEY, lane)
