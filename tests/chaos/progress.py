@@ -1,0 +1,68 @@
+"""Follows, while a run goes on, which payments have reached the end of the chain."""
+
+import threading
+import time
+from contextlib import suppress
+
+import psycopg
+
+from tests.chaos.settings import STAGES
+
+_EVERY = 0.15
+_ARRIVED = "SELECT array_agg(number) FROM ledger_effects WHERE number = ANY (%s::bigint[])"
+_WORKERS = """
+    SELECT worker, extract(epoch FROM max(at))::float8
+    FROM (SELECT worker, at FROM {stage}_effects ORDER BY n DESC LIMIT 1000) AS latest GROUP BY 1
+"""
+
+
+class Progress:
+    def __init__(self, url):
+        self.newest = -1  # The highest number that has arrived.
+        self.worked_at = {}  # When each worker last wrote an effect.
+        self._url = url
+        self._open = set()
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        self._thread.join(10)
+
+    @property
+    def in_flight(self):
+        return len(self._open)
+
+    def expect(self, payments):
+        with self._lock:
+            self._open.update(payment.number for payment in payments)
+
+    def has_all_below(self, number):
+        with self._lock:
+            return min(self._open, default=number) >= number
+
+    def _run(self):
+        while not self._stopping.wait(_EVERY):
+            with (
+                suppress(psycopg.OperationalError),
+                # A plan that was made for an empty table would soon read all of a full one.
+                psycopg.connect(self._url, autocommit=True, options="-c enable_seqscan=off") as db,
+            ):
+                while not self._stopping.is_set():
+                    self._look(db)
+                    time.sleep(_EVERY)
+
+    def _look(self, db):
+        with self._lock:
+            numbers = "{" + ",".join(map(str, self._open)) + "}"
+        arrived = db.execute(_ARRIVED, [numbers]).fetchone()[0] or []
+        with self._lock:
+            self._open.difference_update(arrived)
+        self.newest = max([self.newest, *arrived])
+        for stage in STAGES:
+            self.worked_at.update(db.execute(_WORKERS.format(stage=stage)).fetchall())

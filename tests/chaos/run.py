@@ -1,0 +1,122 @@
+"""One run: rounds of faults under steady traffic, the recovery from each, and then the check."""
+
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import kombu
+
+from inbox_tasks.demo.servers import wait_until
+from tests.chaos.checker import check, unfinished
+from tests.chaos.cluster import WORKERS, Cluster
+from tests.chaos.progress import Progress
+from tests.chaos.report import Report
+from tests.chaos.sabotage import sabotage
+from tests.chaos.sender import Sender
+from tests.chaos.settings import RECOVERY_LIMIT, STAGES
+
+logger = logging.getLogger("chaos")
+
+# A round's share of the messages takes at least this long, so that its faults all meet traffic.
+_ROUND_SECONDS = 4
+_START_SECONDS = 60
+# Well past the limit, to tell slow from stuck.
+_GIVE_UP_SECONDS = 3 * RECOVERY_LIMIT
+
+
+class Run:
+    def __init__(self, servers, folder, seed, messages, rounds, sabotaged=None):
+        self._cluster, self._report = Cluster(servers, folder), Report(seed)
+        self._messages, self._rounds, self._sabotaged = messages, rounds or [[]], sabotaged
+        settings = self._cluster.settings
+        self._progress = Progress(settings.database)
+        rate = messages / len(self._rounds) / _ROUND_SECONDS
+        self._sender = Sender(settings, seed, rate, self._progress)
+
+    def report(self):
+        cluster, sender, report = self._cluster, self._sender, self._report
+        began_at = time.monotonic()
+        cluster.prepare()
+        if self._sabotaged:
+            with cluster.connect() as db:
+                sabotage(db, self._sabotaged)
+        with cluster.running(), self._progress:
+            try:
+                with sender:
+                    self._go_through_rounds()
+                wait_until(self._is_settled, "the last messages", _GIVE_UP_SECONDS)
+            except TimeoutError as error:
+                report.add("stuck", str(error))
+            for name in cluster.exited():
+                report.add("exited", f"{name}, which no fault had killed")
+        with cluster.connect() as db:
+            for problem in check(db, sender.sent, sender.acknowledged):
+                report.add(*problem)
+        report.acknowledged, report.resent = sender.acknowledged, sender.resent
+        report.duplicates, report.seconds = sender.duplicates, time.monotonic() - began_at
+        return report
+
+    def _go_through_rounds(self):
+        """A round waits for the recovery from the last, which its restarts might otherwise help."""
+        self._time_recovery("the start", _START_SECONDS)
+        for number, faults in enumerate(self._rounds, start=1):
+            self._sender.allowance = self._messages * number // len(self._rounds)
+            self._wait_for(len(self._sender.sent), lambda: self._progress.newest)
+            title = f"round {number} of {len(self._rounds)} ({', '.join(map(str, faults))})"
+            logger.info("%s, after %s messages", title, f"{self._sender.acknowledged:,}")
+            if faults:
+                with ThreadPoolExecutor(len(faults)) as threads:
+                    list(threads.map(lambda fault: fault.inflict(self._cluster), faults))
+                self._report.faults += faults
+                self._judge(title, self._time_recovery(title, _GIVE_UP_SECONDS))
+            self._wait_for(self._sender.allowance, lambda: self._sender.acknowledged)
+
+    def _time_recovery(self, cause, timeout):
+        progress, sent, ended_at = self._progress, len(self._sender.sent), time.time()
+        signs = {
+            "a new message is through the chain": lambda: progress.newest >= sent,
+            "every older message is": lambda: progress.has_all_below(sent),
+            # Or one worker could hide that another never came back.
+            "every worker is at work": lambda: all(
+                progress.worked_at.get(worker, 0) > ended_at for worker in WORKERS
+            ),
+        }
+        times = {}
+
+        def all_seen():
+            for sign, is_seen in signs.items():
+                if sign not in times and is_seen():
+                    times[sign] = time.time() - ended_at
+            return len(times) == len(signs)
+
+        with suppress(TimeoutError):
+            return wait_until(all_seen, cause, timeout) and times
+        missing = " or that ".join(sign for sign in signs if sign not in times)
+        idle = [it for it in WORKERS if progress.worked_at.get(it, 0) <= ended_at]
+        raise TimeoutError(f"{timeout:g} s after {cause}, no sign that {missing}. Idle: {idle}")
+
+    def _judge(self, title, times):
+        logger.info("  recovered in %.1f s", max(times.values()))
+        for sign, seconds in times.items():
+            self._report.recoveries[sign].append(seconds)
+            if seconds > RECOVERY_LIMIT:
+                self._report.add("slow to recover", f"{seconds:.1f} s until {sign}, after {title}")
+
+    def _wait_for(self, goal, count):
+        """For as long as the count keeps rising."""
+        while (reached := count()) < goal:
+            wait_until(lambda: count() > reached, "traffic to flow", _GIVE_UP_SECONDS)
+
+    def _is_settled(self):
+        """Duplicates that are still on their way could yet have an effect."""
+        if self._progress.in_flight:
+            return False
+        settings = self._cluster.settings
+        queues = [settings.celery("shop")["task_default_queue"]]
+        queues += [settings.queue_into(stage).name for stage in STAGES]
+        with kombu.Connection(settings.rabbitmq) as broker, self._cluster.connect() as db:
+            declare = broker.default_channel.queue_declare
+            if any(declare(queue, passive=True).message_count for queue in queues):
+                return False
+            return not any(unfinished(db, stage) for stage in STAGES)

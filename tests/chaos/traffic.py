@@ -1,0 +1,51 @@
+"""The payments of a run, which follow from its seed."""
+
+import itertools
+import random
+from typing import NamedTuple
+
+from inbox_core import Message
+from tests.chaos.settings import SOURCE, STAGES
+
+_TENANTS = (None, "acme", "globex", "initech")
+_TYPES = ["batch"] * 14 + ["group"] * 4 + ["single"] * 2
+_KEYS = 2 * len(_TYPES)
+_UNKEYED = 0.15
+_UNKEYED_BY_TASK = 0.25
+# A failure makes a whole batch run again, so there it is rarer.
+_FAILS_ONCE = {"single": 0.02, "group": 0.01, "batch": 0.0005}
+
+
+class Payment(NamedTuple):
+    number: int  # Its place in the run, and so in its key.
+    id: int  # Tenants share ids and keys, which must not make them share anything else.
+    tenant: str | None
+    key: str | None
+    type: str
+    cents: int
+    fails_in: str | None
+    by_task: bool
+
+    def payload(self):
+        return {it: getattr(self, it) for it in ("number", "key", "type", "cents", "fails_in")}
+
+    def message(self):
+        return Message(self.id, SOURCE, self.type, self.payload(), tenant=self.tenant)
+
+
+def payments(seed):
+    """Without end, in spurts of one key, so that a key's messages are often in flight together."""
+    chance, numbers = random.Random(f"traffic {seed}"), itertools.count()
+    ids = {tenant: itertools.count() for tenant in _TENANTS}
+    while True:
+        tenant, account = chance.choice(_TENANTS), chance.randrange(_KEYS)
+        key = None if chance.random() < _UNKEYED else f"account-{account}"
+        for _ in range(chance.randint(1, 12)):
+            # One key of each tenant goes from handler to handler.
+            type = _TYPES[account % len(_TYPES)] if account else chance.choice(_TYPES)
+            fails_in = chance.choice(STAGES) if chance.random() < _FAILS_ONCE[type] else None
+            by_task = key is None and chance.random() < _UNKEYED_BY_TASK
+            cents = chance.randrange(1, 100_000)
+            yield Payment(
+                next(numbers), next(ids[tenant]), tenant, key, type, cents, fails_in, by_task
+            )
