@@ -1,10 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test packages chromium pgbouncer lint demo bench format
+.PHONY: test test-faults chaos sustained matrix packages chromium pgbouncer lint demo bench format
 
 test: lint packages
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 --ignore=tests/faults $(ARGS)
+
+test-faults: .venv/.dev
+	$(BIN)/pytest -n 3 tests/faults $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+sustained: .venv/.bench
+	.venv/bench/bin/python -m benchmarks overload snapshot --rounds 1
+
+matrix: .venv/.dev packages
+	$(BIN)/python -m tests.matrix $(ARGS)
 
 # The dashboard's tests drive Chromium, and the pooler's start a PgBouncer of their own.
 packages: chromium pgbouncer

@@ -17,6 +17,7 @@ BENCHMARKS = [
     *("recipe", "inbox", "peer", "sharing", "order", "outbox", "operate"),
     *("ingress", "webhooks", "styles"),
 ]
+LONG = ["overload", "snapshot"]
 NEED_RABBITMQ = {"outbox", "ingress"}
 BROKERS = {"valkey": Valkey, "rabbitmq": RabbitMQ}
 
@@ -63,7 +64,7 @@ def report(samples):
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("names", nargs="*", help=f"by default {BENCHMARKS}; also {LONG}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--broker", choices=BROKERS, default="valkey")
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """The application under measurement, with default settings."""
 
 import json
+import time
 
 import sqlalchemy as sa
 from celery import Celery
@@ -83,6 +84,19 @@ def hot(order, ctx):
 def hot_batch(orders, ctx):
     for order in orders:
         hot(order, ctx)
+
+
+@inbox.handler("slow")
+def slow(order, ctx):
+    time.sleep(0.015)
+    ctx.connection.execute(workload.EFFECT, order)
+    if order["amount"] % 50 == 0 and ctx.attempt == 1:
+        raise RuntimeError("once")
+
+
+@app.task
+def occupy(seconds):
+    time.sleep(seconds)
 
 
 @inbox.handler("poison")

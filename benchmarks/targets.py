@@ -37,6 +37,12 @@ TARGETS = [
     Target("styles: async ORM", "styles: ORM", at_least=0.6),
     Target("styles: Django handle", "styles: handle", at_least=0.6),
     Target("styles: Django ORM", "styles: ORM", at_least=0.6),
+    Target("overload: accept ms, p95", at_most=10),
+    Target("overload: quiet tenant's ms, p95", at_most=1000),
+    Target("snapshot: during, worst half minute", "snapshot: before", at_least=0.6),
+    Target("snapshot: after, last minute", "snapshot: before", at_least=0.9),
+    Target("snapshot: child MB, at the end", "snapshot: child MB, after two minutes", at_most=1.05),
+    Target("snapshot: child MB, at the end", at_most=120),
     Target("ingress: rabbitmq", "ingress: loop, one at a time", at_least=3),
     Target("webhooks: ours", "webhooks: plain", at_least=1),
 ]

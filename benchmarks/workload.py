@@ -5,6 +5,7 @@ timestamps on those rows, so start-up isn't counted, and every run checks for re
 """
 
 import os
+import re
 import statistics
 import sys
 import time
@@ -19,6 +20,7 @@ DATABASE = os.environ["BENCH_DATABASE"]
 BROKER = os.environ["BENCH_BROKER"]
 FOLDER = Path(os.environ["BENCH_FOLDER"])
 PROCESSES = 2
+MINUTE = float(os.environ.get("BENCH_MINUTE", 60))  # Shorter, to try a long run out.
 
 EFFECT = sa.text("INSERT INTO effects (message_id, amount) VALUES (:id, :amount)")
 
@@ -60,6 +62,13 @@ def worker(module, *arguments):
 
 def beat(module):
     return python("-m", "celery", "-A", module, "beat")
+
+
+def largest_child(worker):
+    """The highest peak of resident memory among its children, in MB. Needs Linux."""
+    children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text().split()
+    texts = [Path(f"/proc/{pid}/status").read_text() for pid in children]
+    return max(int(re.search(r"VmHWM:\s*(\d+)", text)[1]) for text in texts) * 1024 / 1e6
 
 
 def wait_for_effects(expected):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, compute
 from inbox_core import InvalidMessage
 from inbox_core.testing import drain
 from tests.support.effects import message
-from tests.support.payloads import LONG_DECIMAL, ORDER
+from tests.support.payloads import LONG_DECIMAL, ORDER, Order
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_bytes_annotation_gets_the_document_itself(deliver):
 
 
 def test_an_annotation_written_as_text_is_resolved(deliver):
-    assert deliver([ORDER], "list[Order]") == [ORDER]
+    assert deliver([ORDER], f"list[{Order.__name__}]") == [ORDER]
 
 
 def test_decimals_uuids_dates_and_enums_become_their_json_forms(deliver):

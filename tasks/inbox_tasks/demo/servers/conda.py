@@ -36,9 +36,9 @@ os._exit(0)  # Its threads can race with the interpreter's shutdown.
 
 
 def install(package: str) -> Path:
-    """Return the prefix that holds `package`."""
+    """Return the prefix that holds `package`, which may be `name=version`."""
     cache = _cache()
-    prefix = cache / package
+    prefix = cache / package.replace("=", "-")
     # A prefix has its own path compiled in, so it can't be built aside and renamed when whole.
     complete = prefix / ".complete"
     if complete.exists():
