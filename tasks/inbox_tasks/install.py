@@ -13,6 +13,7 @@ from inbox_core.content.names import checked
 from inbox_core.db.awaiting import AsyncTransaction
 from inbox_core.ingress.brokers import Source, register
 from inbox_tasks.accept import add_accept_task
+from inbox_tasks.acks import ForgetFailedAcks
 from inbox_tasks.boot import add_boot_step
 from inbox_tasks.destination import CeleryTask
 from inbox_tasks.dispatch import Parts
@@ -89,6 +90,7 @@ def install(
     add_relay(app, bell, queue, outbox)
     add_upkeep(app, bell, queue, [box for box in (inbox, outbox) if box])
     add_boot_step(app, Parts(queue, drains, outbox, flags))
+    app.steps["consumer"].add(ForgetFailedAcks)
     return tasks
 
 
