@@ -14,7 +14,7 @@ from inbox_core.lifecycle.observers import Observers
 from inbox_tasks.dispatch import Dispatch, Parts
 from inbox_tasks.drain import Drains
 from inbox_tasks.events import FlowerEvents
-from inbox_tasks.reconnect import restore_before_reconnecting
+from inbox_tasks.reconnect import reconnect_promptly, restore_before_reconnecting
 
 logger = logging.getLogger("celery_inbox")
 
@@ -68,9 +68,10 @@ class _Step(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, worker: Any) -> None:
         restore_before_reconnecting(worker.consumer)
+        reconnect_promptly(worker.consumer)
         self._dispatch = Dispatch(worker, self.parts, self._lanes)
         signals.task_received.connect(self._dispatch.on_received)
-        signals.worker_shutting_down.connect(self._dispatch.stop)
+        signals.worker_shutting_down.connect(self._dispatch.on_signal)
 
     def close(self, worker: Any) -> None:
         if self._dispatch is not None:

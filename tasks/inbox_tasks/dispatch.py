@@ -57,7 +57,12 @@ class Dispatch:
         elif request.name not in TICKS:
             self._flags.note_other_task()
 
-    def stop(self, **_: Any) -> None:
+    def on_signal(self, how: str, **_: Any) -> None:
+        self.stop()
+        if how == "Warm":
+            self._flags.note_warm_signal()
+
+    def stop(self) -> None:
         self._flags.stop()
         for listener in self._listeners:
             listener.stop()

@@ -15,6 +15,7 @@ from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.supervisor import supervise
 from inbox_tasks.flags import Flags
 from inbox_tasks.routing import Routing
+from inbox_tasks.sigterm import sharing_warm_shutdown
 
 logger = logging.getLogger("celery_inbox")
 
@@ -58,7 +59,8 @@ class Drains:
         if flags.stopping() or not (lanes := self.routing.lanes([queue])):
             return
         try:
-            ended = supervise(Drain(self.db, lanes, enough=enough, stopping=flags.stopping))
+            with sharing_warm_shutdown(flags):
+                ended = supervise(Drain(self.db, lanes, enough=enough, stopping=flags.stopping))
         except InboxError as error:
             logger.warning("a drain stopped early: %s", error)
             time.sleep(0.5)  # The listener would ring again at once.

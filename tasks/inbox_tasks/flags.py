@@ -3,7 +3,7 @@
 import mmap
 import time
 
-_STOPPING, _CROWDED_AT = range(2)
+_STOPPING, _CROWDED_AT, _WARNED_AT = range(3)
 _CROWDED_FOR = 2.0
 
 
@@ -13,7 +13,7 @@ class Flags:
 
     def renew(self) -> None:
         """New memory, which only processes forked from now on share."""
-        self._cells = memoryview(mmap.mmap(-1, 16)).cast("d")
+        self._cells = memoryview(mmap.mmap(-1, 24)).cast("d")
 
     def stop(self) -> None:
         self._cells[_STOPPING] = 1.0
@@ -21,6 +21,13 @@ class Flags:
     def stopping(self) -> bool:
         """Whether a shutdown has begun. Celery doesn't tell pool children."""
         return self._cells[_STOPPING] != 0
+
+    def note_warm_signal(self) -> None:
+        self._cells[_WARNED_AT] = time.monotonic()
+
+    def warned_since(self, moment: float) -> bool:
+        """Whether the main process has since been signalled to shut down warmly."""
+        return self._cells[_WARNED_AT] >= moment
 
     def note_other_task(self) -> None:
         self._cells[_CROWDED_AT] = time.monotonic()

@@ -20,6 +20,7 @@ from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.supervisor import supervise
 from inbox_core.outbox.relay import Relay
 from inbox_tasks.flags import Flags
+from inbox_tasks.sigterm import sharing_warm_shutdown
 
 logger = logging.getLogger("celery_inbox")
 
@@ -99,6 +100,11 @@ class RelayProcess:
         prefork.process_initializer(self._worker.app, self._worker.hostname)
         platforms.set_pdeathsig("SIGWINCH")  # SIGKILL would follow the end of the forking thread.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with sharing_warm_shutdown(self._flags):
+            self._relay(requests, parent)
+        os._exit(0)
+
+    def _relay(self, requests: Any, parent: int) -> None:
         threads = RelayThreads(self._outbox, self._flags)
         while os.getppid() == parent:
             if self._flags.stopping():
@@ -109,4 +115,3 @@ class RelayProcess:
                 break
             if requests.poll(0.1):
                 threads.start([requests.recv_bytes().decode()])
-        os._exit(0)
