@@ -1,11 +1,13 @@
 """Makes an Engine from a URL, and refuses one that can't keep the promises."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from inbox_core.db.pooler import notice_pooler
+from inbox_core.db.watchdog import hang_up, watchdog
 from inbox_core.errors import InvalidSetting
 
 # libpq's own defaults wait minutes for a server that has vanished.
@@ -14,8 +16,12 @@ CONNECTION_DEFAULTS = {
     "keepalives_idle": "10",
     "keepalives_interval": "3",
     "keepalives_count": "3",
+    "tcp_user_timeout": "19000",  # Keepalives stop while anything sent is unacknowledged.
     "client_encoding": "utf8",
 }
+
+_ALARM = "celery-inbox alarm"
+_SETUP_TIMEOUT = 10.0
 # asyncpg's own options, by libpq's names. Those with none don't apply.
 _FROM_ASYNCPG = {
     "ssl": "sslmode",
@@ -47,6 +53,7 @@ def engine_from(source: object) -> sa.Engine:
             "the Engine sets isolation_level as an execution option, which would change a handler's"
             " transaction after it began: pass an Engine without it"
         )
+    _bound_setup(source)
     return source
 
 
@@ -59,6 +66,7 @@ def new_engine(url: sa.URL, **options: Any) -> sa.Engine:
     sa.event.listen(
         engine, "connect", lambda driver, record: notice_pooler(driver, record.info), insert=True
     )
+    _bound_setup(engine)
     return engine
 
 
@@ -68,6 +76,23 @@ def capacity(engine: sa.Engine) -> int:
     if isinstance(pool, sa.QueuePool) and pool.size() and pool._max_overflow >= 0:
         return pool.size() + pool._max_overflow
     return sys.maxsize
+
+
+def _bound_setup(engine: sa.Engine) -> None:
+    """`connect_timeout` ends at the handshake, before the queries that SQLAlchemy starts with."""
+    if not sa.event.contains(engine, "connect", _set_alarm):
+        sa.event.listen(engine, "connect", _set_alarm, insert=True)
+        sa.event.listen(engine, "connect", _clear_alarm)
+
+
+def _set_alarm(driver: Any, record: sa.pool.ConnectionPoolEntry) -> None:
+    alarm = record.info[_ALARM] = partial(hang_up, driver)
+    watchdog.set(alarm, _SETUP_TIMEOUT)
+
+
+def _clear_alarm(driver: Any, record: sa.pool.ConnectionPoolEntry) -> None:
+    if alarm := record.info.pop(_ALARM, None):
+        watchdog.clear(alarm)
 
 
 def _url(source: str | sa.URL) -> sa.URL:

@@ -1,9 +1,8 @@
 """A pooled connection that we drive ourselves: one round trip a statement, and bounded waits."""
 
-import os
 import select
-import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self, cast
@@ -17,10 +16,14 @@ from psycopg.rows import tuple_row
 from inbox_core.db.executor import Row, Statement, in_schema
 from inbox_core.db.pooler import notice_pooler
 from inbox_core.db.schema import MIGRATE_COMMAND
-from inbox_core.db.watchdog import watchdog
+from inbox_core.db.watchdog import hang_up, watchdog
 from inbox_core.errors import Contended, SchemaMismatch, Unavailable
 
 TIMEOUT = 10.0
+
+_FIRST_USED = "celery-inbox first used it at"
+# When a connection last went silent. Those pooled before then may all be, at a time-out each.
+_silence_at = 0.0
 
 
 class Link:
@@ -36,6 +39,7 @@ class Link:
         self._cursor = psycopg.Cursor(self.driver, row_factory=tuple_row)
         self.adapters = self._cursor.adapters
         self.is_behind_pooler = False
+        self.backend = self.driver.pgconn.backend_pid
         self._ending = threading.RLock()
         self._cut = self._closed = False
 
@@ -57,6 +61,11 @@ class Link:
     def idle(self) -> bool:
         """Whether it works and has no transaction open."""
         return not self._cut and self.driver.pgconn.transaction_status == TransactionStatus.IDLE
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a statement has been sent and its answer not yet read."""
+        return not self._cut and self.driver.pgconn.transaction_status == TransactionStatus.ACTIVE
 
     @property
     def aborted(self) -> bool:
@@ -105,13 +114,13 @@ class Link:
     def rollback(self) -> None:
         """End any open transaction, if need be by cutting the connection."""
         if not self.idle and not self.broken:
-            watchdog.set(self.cut, TIMEOUT)
+            watchdog.set(self.give_up, TIMEOUT)
             try:
                 self._roll_back()
             except psycopg.Error:
                 self.cut()
             finally:
-                watchdog.clear(self.cut)
+                watchdog.clear(self.give_up)
 
     def cut(self) -> None:
         """From any thread: fail what is waiting on the connection, and everything after it."""
@@ -119,11 +128,13 @@ class Link:
             if self._closed:
                 return
             self._cut = True
-            with (
-                suppress(psycopg.Error, OSError),
-                socket.socket(fileno=os.dup(self.driver.pgconn.socket)) as duplicate,
-            ):
-                duplicate.shutdown(socket.SHUT_RDWR)
+            hang_up(self.driver)
+
+    def give_up(self) -> None:
+        """`cut` a connection that doesn't answer, and stop trusting those that wait in pools."""
+        global _silence_at
+        _silence_at = time.monotonic()
+        self.cut()
 
     def abandon(self) -> None:
         """From any thread: cut it and free its place in the pool, though its owner is stuck."""
@@ -163,7 +174,7 @@ class Link:
 
     @contextmanager
     def _bounded(self, timeout: float) -> Iterator[None]:
-        watchdog.set(self.cut, timeout)
+        watchdog.set(self.give_up, timeout)
         try:
             yield
         except (errors.LockNotAvailable, errors.DeadlockDetected) as error:
@@ -176,14 +187,16 @@ class Link:
                 f"schema {self.schema} is missing or damaged: run `{MIGRATE_COMMAND}`"
             ) from error
         finally:
-            watchdog.clear(self.cut)
+            watchdog.clear(self.give_up)
 
 
 def _checkout(pool: sa.Pool) -> sa.PoolProxiedConnection:
     try:
         while True:
             pooled = pool.connect()
-            if not _hung_up(cast(psycopg.Connection[Any], pooled.driver_connection)):
+            driver = cast(psycopg.Connection[Any], pooled.driver_connection)
+            is_trusted = pooled.info.setdefault(_FIRST_USED, time.monotonic()) >= _silence_at
+            if is_trusted and not _hung_up(driver):
                 return pooled
             pooled.invalidate()
     except sa.exc.TimeoutError as error:

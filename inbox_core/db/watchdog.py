@@ -1,14 +1,28 @@
 """Bounds the wait for a database that has gone silent, which no server-side time-out can do."""
 
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import psycopg
 
 _INTERVAL = 0.25
 _IDLE_ROUNDS = 20
 
 _Alarm = Callable[[], None]
+
+
+def hang_up(driver: psycopg.Connection[Any]) -> None:
+    """From any thread: fail what is waiting on the connection, and everything after it."""
+    with (
+        suppress(psycopg.Error, OSError),
+        socket.socket(fileno=os.dup(driver.pgconn.socket)) as duplicate,
+    ):
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 class Watchdog:

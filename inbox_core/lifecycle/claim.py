@@ -4,16 +4,19 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+import psycopg
 
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Row, Statement
 from inbox_core.db.link import TIMEOUT, Link
-from inbox_core.lifecycle.failure import Failure, loggable
+from inbox_core.errors import PermanentError, Unavailable
+from inbox_core.lifecycle.failure import Failure, chain, loggable
 from inbox_core.lifecycle.observers import Observers
-from inbox_core.lifecycle.policy import Policy
+from inbox_core.lifecycle.policy import Policy, is_disk_full
 from inbox_core.status import Status
 
 logger = logging.getLogger("celery_inbox")
@@ -28,7 +31,12 @@ _HEARTBEAT = Statement("SELECT {schema}.heartbeat(%s, %s)")
 _LAST_CHANCE = Statement("SELECT {schema}.mark_last_chance(%s)")
 _HAND_BACK = Statement("SELECT {schema}.hand_back(%s, %s::bigint[], %s)")
 _CUT_OFF = Statement("SELECT {schema}.cut_off(%s)")
-_FAIL = Statement("SELECT {schema}.fail(%s, %s, %s, %s, %s, %s, %s)")
+_FAIL = Statement("SELECT {schema}.fail(%s, %s, %s, %s, %s, %s, %s, %s)")
+_IS_SERVED = Statement("""
+    SELECT FROM pg_stat_activity WHERE pid = %s AND (
+        state LIKE 'idle%%' AND state_change < clock_timestamp() - make_interval(secs => %s)
+    ) IS NOT TRUE
+""")
 
 
 class Job(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -160,7 +168,12 @@ class Claim:
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
         """Run a statement outside the work's transaction, even if its connection has broken."""
         if self.link and self.link.idle:
-            return self.link.run(statement, *parameters)
+            try:
+                return self.link.run(statement, *parameters)
+            except Unavailable:
+                # Each is safe to repeat. Left undone, it would cost a lease on top of this wait.
+                if not self.link.broken:
+                    raise
         if self.link:  # The server may not know that it is gone, and would keep its locks.
             self._run_aside(_CUT_OFF, self.token)
         return self._run_aside(statement, *parameters)
@@ -173,6 +186,16 @@ class Claim:
         [(held,)] = self._run_aside(_HEARTBEAT, self.token, self.lease)
         self.renewed_at = asked_at
         return bool(held)
+
+    def cut_if_unheard(self, seconds: float) -> None:
+        """The work has waited that long for an answer. Cut it off, unless its backend is busy."""
+        if self.link is None or self.link.is_behind_pooler:  # There, no backend is its own.
+            return
+        with suppress(Unavailable):
+            if self._run_aside(_IS_SERVED, self.link.backend, seconds / 2):
+                return
+        if self.link.is_waiting:
+            self.link.give_up()
 
     def shed(self, slow: Sequence[Job]) -> None:
         """Free the jobs stuck behind slow ones. They may be as slow, so the first go back alone."""
@@ -211,10 +234,17 @@ class Claim:
     def _is_overdue(self) -> bool:
         return self.ended > 0 and time.monotonic() - self.claimed_at > 2 * CLAIM_SECONDS
 
+    def _was_disconnected(self, error: BaseException) -> bool:
+        if not (self.link and self.link.broken) or isinstance(error, PermanentError):
+            return False
+        return any(isinstance(it, psycopg.OperationalError) for it in chain(error))
+
     def _record(self, job: Job, error: BaseException, run: Callable[..., list[Row]]) -> None:
         verdict = job.policy.verdict(error, job.attempt, job.waited)
         failure = Failure.of(error)
-        [(status,)] = run(_FAIL, self.token, job.id, *verdict, *failure)
+        [(status,)] = run(
+            _FAIL, self.token, job.id, *verdict, *failure, self._was_disconnected(error)
+        )
         if status is not None:
             self._observers.tell(
                 self.lane, job.id, job.type, status, job.attempt, failure.error_class
@@ -225,7 +255,7 @@ class Claim:
             logger.warning("%s: attempt %d had committed or lost its lease", subject, job.attempt)
         elif status == Status.DEAD:
             logger.error("%s is dead after attempt %d\n%s", subject, job.attempt, loggable(error))
-        elif verdict.max_wait is None:
+        elif verdict.max_wait is None or is_disk_full(error):
             logger.warning("%s failed attempt %d\n%s", subject, job.attempt, loggable(error))
         else:
             logger.info("%s waits: %s", subject, type(error).__name__)

@@ -5,8 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from psycopg.errors import DiskFull
+
 from inbox_core.errors import InvalidSetting, PermanentError, RetryLater, UnknownType
+from inbox_core.lifecycle.failure import chain
 from inbox_core.options import LONGEST, Duration, count, seconds
+
+# Long enough for a person to make room. It has an end, since a message may fill the disk itself.
+_FULL_DISK_WAIT = 24 * 3600.0
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return any(isinstance(it, DiskFull) for it in chain(error))
 
 
 class Verdict(NamedTuple):
@@ -67,6 +77,10 @@ class Policy:
             # Look again less and less often, so that a pile of these can't keep workers busy.
             delay = min(max(waited / 4, 1), 30, max(self.unknown_grace - waited, 0))
             return Verdict(delay, self.unknown_grace)
-        if isinstance(error, PermanentError) or attempt >= self.max_attempts:
+        if isinstance(error, PermanentError):
+            return Verdict(None)
+        if is_disk_full(error):
+            return Verdict(min(max(waited / 4, 1), 10), _FULL_DISK_WAIT)
+        if attempt >= self.max_attempts:
             return Verdict(None)
         return Verdict(self.backoff(attempt))

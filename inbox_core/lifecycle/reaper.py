@@ -1,7 +1,11 @@
 """Recovers the claims of workers that died, froze or lost the database."""
 
+import time
+from weakref import WeakKeyDictionary
+
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Executor, Statement
+from inbox_core.errors import Unavailable
 from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.observers import Observers
 from inbox_core.status import Status
@@ -12,13 +16,26 @@ _REAP = Statement("""
         (SELECT type FROM {schema}.events
          WHERE id = (SELECT event FROM {schema}.deliveries WHERE id = work_id))
     ), new_status, attempt
-    FROM {schema}.reap()
+    FROM {schema}.reap(%s)
 """)
+
+_lost_at: WeakKeyDictionary[Database, float] = WeakKeyDictionary()
+
+
+def note_outage(db: Database) -> None:
+    """This process can't reach the database, so it won't blame the claims that are open now."""
+    _lost_at[db] = time.monotonic()
 
 
 def reap(db: Database, executor: Executor | None = None) -> None:
     """Safe to run from many processes at once."""
-    for lane, id, type, status, attempt in (executor or db.reserve).run(_REAP):
+    lost_ago = time.monotonic() - _lost_at[db] if db in _lost_at else None
+    try:
+        reaped = (executor or db.reserve).run(_REAP, lost_ago)
+    except Unavailable:
+        note_outage(db)
+        raise
+    for lane, id, type, status, attempt in reaped:
         Observers.of(db).tell(lane, id, type, status, attempt, "LeaseExpired")
         if status == Status.DEAD:
             logger.error("%d (%r) is dead: its worker was lost on its last attempt", id, lane)

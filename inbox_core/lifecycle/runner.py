@@ -46,6 +46,11 @@ class Runner:
         self._calls.put((lambda: context.run(function), future))
         return future
 
+    def module(self) -> str:
+        """The name of the one whose code the thread is running now."""
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        return str(frame and frame.f_globals.get("__name__"))
+
     def stack(self) -> TracebackType | None:
         """Where the thread is now, in the form of a traceback."""
         frames, frame = [], sys._current_frames().get(self._thread.ident or 0)

@@ -5,12 +5,16 @@ import time
 from concurrent.futures import wait
 from contextlib import suppress
 
+from inbox_core.db.link import TIMEOUT
 from inbox_core.errors import TimedOut, Unavailable
 from inbox_core.lifecycle.claim import CLAIM_SECONDS, Claim, logger
 from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.runner import Runner
 
 _INTERVAL = 0.05
+_LEAST_PATIENCE = 2.0
+# Where a thread is while it waits for an answer, rather than reading a stream at its own pace.
+_WAITS_IN = ("psycopg.", "inbox_core.", "asyncio.", "selectors", "sqlalchemy.util.")
 
 
 def supervise(drain: Drain) -> bool:
@@ -20,10 +24,10 @@ def supervise(drain: Drain) -> bool:
         return True
     try:
         runner = Runner.of_this_thread()
-        finished = runner.submit(drain.run)
+        finished, silence = runner.submit(drain.run), _Silence(runner)
         try:
             while not wait([finished], _INTERVAL).done:
-                if (claim := drain.claim) is not None and _tend(claim, runner):
+                if (claim := drain.claim) is not None and _tend(claim, runner, silence):
                     drain.halted = True
                     return runner.retire()
         except BaseException:
@@ -40,7 +44,27 @@ def supervise(drain: Drain) -> bool:
         seats.release()
 
 
-def _tend(claim: Claim, runner: Runner) -> bool:
+class _Silence:
+    """Notices a handler's connection that has gone silent, on which heartbeats would keep it."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._since = time.monotonic()
+
+    def watch(self, claim: Claim) -> None:
+        now, jobs = time.monotonic(), claim.running
+        if not (jobs and claim.link and claim.link.is_waiting):
+            self._since = now
+            return
+        # Sooner than the time-out, which would blame the message.
+        patience = min(TIMEOUT, max(jobs[-1].policy.timeout / 2, _LEAST_PATIENCE))
+        if now - max(self._since, claim.started_at) > patience:
+            if self._runner.module().startswith(_WAITS_IN):
+                claim.cut_if_unheard(patience)
+            self._since = time.monotonic()
+
+
+def _tend(claim: Claim, runner: Runner, silence: _Silence) -> bool:
     """Do what the claim needs now. Returns whether it has been abandoned."""
     jobs, now = claim.running, time.monotonic()
     running_for = now - claim.started_at
@@ -49,6 +73,7 @@ def _tend(claim: Claim, runner: Runner) -> bool:
             error = TimedOut(f"the attempt ran past its time-out of {timeout:g} s")
             claim.abandon(jobs, error.with_traceback(runner.stack()))
         elif jobs and running_for > 2 * CLAIM_SECONDS and claim.db.loan is None:
+            silence.watch(claim)
             claim.shed(jobs)
         is_due = not claim.abandoned and now - claim.renewed_at > claim.lease / 3
         if is_due and not claim.renew() and jobs:

@@ -54,6 +54,7 @@ def test_a_worker_that_lost_its_lease_changes_nothing(
         assert records.get(receipt.id) == before
 
     receipt = inbox.accept(message())
+    sql.lost_a_lease_before()
     stalled = background(drain, stale)
     started.wait(30)
     token = sql.one("SELECT token FROM inbox.claims")

@@ -118,6 +118,11 @@ class Sql:
     def expire_leases(self):
         self("UPDATE inbox.claims SET expires_at = clock_timestamp()")
 
+    def lost_a_lease_before(self):
+        """Only a second lost lease can make a dead letter."""
+        self("""INSERT INTO inbox.failures (work_id, attempt, error_class, error, traceback)
+                SELECT id, 0, 'LeaseExpired', '', '' FROM inbox.work""")
+
     def make_due(self):
         self("UPDATE inbox.work SET due_at = NULL; UPDATE inbox.lanes SET retry_at = NULL")
 

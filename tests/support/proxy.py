@@ -16,7 +16,8 @@ class Proxy:
         self.refusing = False
         self.silent = False
         self.requests = 0
-        self._trigger = None
+        self._trigger = self._ambush = None
+        self._forgotten = set()
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -40,6 +41,14 @@ class Proxy:
         else:
             self.go_away()
 
+    def forget(self):
+        """As a firewall that has lost its state: what is open now stays silent for good."""
+        self._forgotten.update(self._sockets)
+
+    def before(self, text, then):
+        """Call `then` when a request that contains `text` arrives, before it is passed on."""
+        self._ambush = (text, then)
+
     def come_back(self):
         self.refusing = self.silent = False
 
@@ -54,7 +63,11 @@ class Proxy:
                 if self.refusing:
                     _hang_up(client)
                     continue
-                server = socket.create_connection(self._target)
+                try:
+                    server = socket.create_connection(self._target)
+                except OSError:
+                    _hang_up(client)
+                    continue
                 self._sockets += [client, server]
                 on_answer = []
                 for pump, ends in (self._up, (client, server)), (self._down, (server, client)):
@@ -68,9 +81,12 @@ class Proxy:
                 if self._trigger and self._trigger[0] in data:
                     on_answer.append(self._trigger[1])
                     self._trigger = None
-                if not self.silent:
+                if (ambush := self._ambush) and ambush[0] in data:
+                    self._ambush = None
+                    ambush[1]()
+                if self._passes(client):
                     server.sendall(data)
-        if not self.silent:
+        if self._passes(client):
             _hang_up(server)
 
     def _down(self, server, client, on_answer):
@@ -79,10 +95,13 @@ class Proxy:
                 if on_answer:
                     on_answer.pop()()
                     break
-                if not self.silent:
+                if self._passes(client):
                     client.sendall(data)
-        if not self.silent:
+        if self._passes(client):
             _hang_up(client)
+
+    def _passes(self, client):
+        return not self.silent and client not in self._forgotten
 
 
 def _hang_up(end):

@@ -47,6 +47,7 @@ BEGIN
     SET status = CASE WHEN _delay IS NULL THEN 'dead' ELSE 'retryable' END::status,
         due_at = clock_timestamp() + make_interval(secs => nullif(_delay, 0)),
         claim = NULL, alone = _alone, waiting_since = NULL, ready_at = clock_timestamp(),
+        excused = CASE WHEN _delay IS NULL THEN 0 ELSE excused END,
         error_class = _class, error = left(_error, 500)
     WHERE id = _id
     RETURNING * INTO _row;
@@ -61,22 +62,24 @@ BEGIN
 END $$;
 
 -- End an attempt that didn't complete. With `_max_wait`, it is a wait: it costs no attempt until it
--- has gone on for that long. Returns NULL if the claim no longer holds the row.
+-- has gone on for that long. One that was `_disconnected` costs none if it is excused. Returns NULL
+-- if the claim no longer holds the row.
 --
 -- This waits for a COMMIT that is under way, so it also settles one whose answer was lost.
 CREATE OR REPLACE FUNCTION fail(
     _token uuid, _id bigint, _delay float8, _max_wait float8,
-    _class text, _error text, _traceback text
+    _class text, _error text, _traceback text, _disconnected boolean DEFAULT false
 ) RETURNS status
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
     _row work;
     _since timestamptz;
+    _claimed_at timestamptz;
 BEGIN
     SELECT * INTO _row FROM work WHERE id = _id AND claim = _token FOR UPDATE;
-    IF NOT FOUND OR NOT EXISTS (
-        SELECT FROM claims WHERE token = _token AND expires_at > clock_timestamp()
-    ) THEN
+    SELECT claimed_at INTO _claimed_at FROM claims
+    WHERE token = _token AND expires_at > clock_timestamp();
+    IF _row.id IS NULL OR _claimed_at IS NULL THEN
         RETURN NULL;
     END IF;
 
@@ -92,7 +95,10 @@ BEGIN
     _since := coalesce(
         CASE WHEN _row.error_class = _class THEN _row.waiting_since END, clock_timestamp()
     );
-    IF _max_wait IS NULL THEN
+    IF _disconnected AND excuse(_id, _claimed_at, clock_timestamp()) THEN
+        _since := NULL;
+        _delay := 0;
+    ELSIF _max_wait IS NULL THEN
         RETURN record_failure(_id, _delay, false, _class, _error, _traceback);
     ELSIF clock_timestamp() >= _since + make_interval(secs => _max_wait) THEN
         RETURN record_failure(_id, NULL, false, _class, _error, _traceback);

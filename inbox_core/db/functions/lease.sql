@@ -9,10 +9,31 @@ BEGIN
 END $$;
 
 -- The reaper doesn't know a handler's attempt limit, so the worker says when a crash is final.
+-- A first one never is: from here it looks the same as a worker that the network has cut off.
 CREATE OR REPLACE FUNCTION mark_last_chance(_token uuid) RETURNS void
 LANGUAGE plpgsql PINNED AS $$
 BEGIN
-    UPDATE claims SET last_chance = true WHERE token = _token AND expires_at > clock_timestamp();
+    UPDATE claims SET last_chance = true
+    WHERE token = _token AND expires_at > clock_timestamp()
+      AND EXISTS (SELECT FROM failures WHERE work_id = ids[1] AND error_class = 'LeaseExpired');
+END $$;
+
+-- Whether an attempt that was cut short is free. It is if the server has been restarted or replaced
+-- since the claim. The message itself may be what breaks a connection or crashes a backend, so
+-- those are excused only so often. `_lost_at` is when the caller last lost the database.
+CREATE OR REPLACE FUNCTION excuse(_id bigint, _claimed_at timestamptz, _lost_at timestamptz)
+RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- A promoted standby may be older than the claim, but it has replayed it.
+    IF _claimed_at <= greatest(pg_postmaster_start_time(), pg_last_xact_replay_timestamp()) THEN
+        RETURN true;
+    END IF;
+    -- Recovery from a crash resets the statistics, even under a postmaster that lives on.
+    UPDATE work SET excused = excused + 1
+    WHERE id = _id AND excused < 10
+      AND _claimed_at <= greatest(_lost_at, (SELECT stats_reset FROM pg_stat_archiver));
+    RETURN FOUND;
 END $$;
 
 -- Undo the claim of rows that never ran. Keyed ones queue again, which puts a run back in order.
@@ -79,13 +100,15 @@ EXCEPTION WHEN insufficient_privilege THEN
     NULL;
 END $$;
 
--- Recover expired claims, and return the row that each was running.
-CREATE OR REPLACE FUNCTION reap()
+-- Recover expired claims, and return the row that each was running. `_lost_ago` is the seconds
+-- since the caller last failed to reach the database, as the claims' workers then may have.
+CREATE OR REPLACE FUNCTION reap(_lost_ago float8 DEFAULT NULL)
 RETURNS TABLE (work_id bigint, in_lane text, new_status status, attempt integer)
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
     _lost claims;
     _left bigint[];
+    _lost_at timestamptz := clock_timestamp() - make_interval(secs => _lost_ago);
 BEGIN
     FOR _lost IN
         SELECT * FROM claims WHERE expires_at <= clock_timestamp() LIMIT 100 FOR UPDATE SKIP LOCKED
@@ -104,7 +127,7 @@ BEGIN
 
         -- Rows run in order, so the first had started if any had. It pays for the crash, unless it
         -- was the database that went down.
-        IF _left <> '{}' AND _lost.claimed_at > pg_postmaster_start_time() THEN
+        IF _left <> '{}' AND NOT excuse(_left[1], _lost.claimed_at, _lost_at) THEN
             work_id := _left[1];
             in_lane := _lost.lane;
             new_status := record_failure(
