@@ -45,6 +45,9 @@ class LocalProcess(Process):
         else:
             self.signal(_SIGNALS[signal])
 
+    def signal_group(self, sig):
+        os.killpg(self.pid, sig)
+
     def reload(self):
         pass
 

@@ -13,7 +13,7 @@ import time_machine
 from celery import Celery, signals
 
 from inbox_core import Outbox, PermanentError
-from inbox_core.destinations import InboxConsumer
+from inbox_core.destinations import Exchange, InboxConsumer
 from inbox_core.inbox.consumer import Consumer
 from inbox_core.lifecycle.listener import Listener
 from inbox_tasks import CeleryTask, install
@@ -50,6 +50,11 @@ def quick(event):
     mark(event.id)
 
 
+def forwards(event):
+    time.sleep(0.005)
+    InboxConsumer(inbox).publish(event)
+
+
 outbox = Outbox(
     inbox.db,
     routes={
@@ -57,6 +62,7 @@ outbox = Outbox(
         "both": [stuck, quick],
         "quick": [quick],
         "refused": [refuses],
+        "sent": [Exchange(SETUP["exchange"], "events") if "exchange" in SETUP else forwards],
         "task": [CeleryTask("receives")],
     },
     **SETUP.get("inbox", {}),
@@ -176,6 +182,22 @@ def spans(seconds, ctx):
     began = ctx.connection.scalar(sa.text("SELECT clock_timestamp()"))
     time.sleep(seconds)
     write(ctx, f"span|{began}")
+
+
+@inbox.handler("charges")
+def charges(cents, ctx):
+    ctx.connection.execute(sa.text("UPDATE account SET cents = cents + :cents"), {"cents": cents})
+    write(ctx, f"{ctx.message.id} by {SETUP['name']}")
+    if "after_charging" in SETUP:
+        ctx.connection.execute(sa.text(SETUP["after_charging"]))
+
+
+@inbox.handler("sent")
+@inbox.handler("single")
+@inbox.handler("grouped", group=10)
+def takes_a_moment(payload, ctx):
+    write(ctx)
+    time.sleep(0.002)
 
 
 def crashes_once(sent, connection):
