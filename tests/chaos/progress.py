@@ -42,6 +42,10 @@ class Progress:
         with self._lock:
             self._open.update(payment.number for payment in payments)
 
+    def missing_below(self, number):
+        with self._lock:
+            return sorted(it for it in self._open if it < number)
+
     def has_all_below(self, number):
         with self._lock:
             return min(self._open, default=number) >= number

@@ -1,5 +1,6 @@
 """One run: rounds of faults under steady traffic, the recovery from each, and then the check."""
 
+import itertools
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +30,7 @@ class Run:
     def __init__(self, servers, folder, seed, messages, rounds, sabotaged=None):
         self._cluster, self._report = Cluster(servers, folder), Report(seed)
         self._messages, self._rounds, self._sabotaged = messages, rounds or [[]], sabotaged
-        settings = self._cluster.settings
+        self._folder, settings = folder, self._cluster.settings
         self._progress = Progress(settings.database)
         rate = messages / len(self._rounds) / _ROUND_SECONDS
         self._sender = Sender(settings, seed, rate, self._progress)
@@ -48,11 +49,13 @@ class Run:
                 wait_until(self._is_settled, "the last messages", _GIVE_UP_SECONDS)
             except TimeoutError as error:
                 report.add("stuck", str(error))
+            is_cut_short = bool(report.problems.get("stuck"))
             for name in cluster.exited():
                 report.add("exited", f"{name}, which no fault had killed")
         with cluster.connect() as db:
-            for problem in check(db, sender.sent, sender.acknowledged):
-                report.add(*problem)
+            for kind, case in check(db, sender.sent, sender.acknowledged):
+                # In a run that was cut short it may be waiting, in a queue or in the work table.
+                report.add("not arrived" if kind == "lost" and is_cut_short else kind, case)
         report.acknowledged, report.resent = sender.acknowledged, sender.resent
         report.duplicates, report.seconds = sender.duplicates, time.monotonic() - began_at
         return report
@@ -91,10 +94,23 @@ class Run:
             return len(times) == len(signs)
 
         with suppress(TimeoutError):
-            return wait_until(all_seen, cause, timeout) and times
+            return wait_until(all_seen, cause, RECOVERY_LIMIT) and times
+        self._keep_evidence(cause, progress.missing_below(sent))
+        with suppress(TimeoutError):
+            return wait_until(all_seen, cause, timeout - RECOVERY_LIMIT) and times
         missing = " or that ".join(sign for sign in signs if sign not in times)
         idle = [it for it in WORKERS if progress.worked_at.get(it, 0) <= ended_at]
         raise TimeoutError(f"{timeout:g} s after {cause}, no sign that {missing}. Idle: {idle}")
+
+    def _keep_evidence(self, cause, overdue):
+        """Now, since what is only slow will have left no trace by the end."""
+        with (self._folder / "overdue.log").open("a") as log, self._cluster.connect() as db:
+            print(f"{time.strftime('%X')}: {len(overdue)} overdue after {cause}", file=log)
+            print(*(self._sender.sent[it] for it in overdue[:50]), sep="\n", file=log)
+            for stage, table in itertools.product(STAGES, ("work", "claims", "key_hints", "lanes")):
+                query = f"SELECT to_json(it)::text FROM {stage}.{table} AS it ORDER BY it LIMIT 50"
+                for (row,) in db.execute(query):
+                    print(f"{stage}.{table} {row}", file=log)
 
     def _judge(self, title, times):
         logger.info("  recovered in %.1f s", max(times.values()))

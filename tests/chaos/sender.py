@@ -16,12 +16,12 @@ from tests.chaos.traffic import payments
 
 logger = logging.getLogger("chaos")
 
-_TICK = 0.1
-_TRICKLE = 10
-_LARGEST_CHUNK = 500
+_TICK = 0.25
+_TRICKLE = 25
+_LARGEST_CHUNK = 1000
 _DUPLICATES = 0.05
 # Bounded, so that the time to recover isn't that of working off a backlog.
-_MOST_IN_FLIGHT = 4000
+_MOST_IN_FLIGHT = 2000
 _TIMEOUT = 10
 
 
@@ -79,16 +79,18 @@ class Sender:
 
     def _insist(self, send, part):
         """All of it goes again, in order, so each key's first copies arrive in order."""
-        while True:
+        for tries in itertools.count():
             try:
                 send(part)
-                return True
+                break
             except Exception as error:
-                logger.info("the sender will resend %d: %r", len(part), error)
+                if not tries:
+                    logger.info("  the sender will resend %d: %r", len(part), error)
                 self.resent += len(part)
                 self._hang_up()
             if self._stopping.wait(0.2):
                 return False
+        return True
 
     def _delay(self, messages):
         if len(messages) == 1:

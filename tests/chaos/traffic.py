@@ -8,8 +8,9 @@ from inbox_core import Message
 from tests.chaos.settings import SOURCE, STAGES
 
 _TENANTS = (None, "acme", "globex", "initech")
-_TYPES = ["batch"] * 14 + ["group"] * 4 + ["single"] * 2
+_TYPES = ["batch"] * 16 + ["group"] * 3 + ["single"]
 _KEYS = 2 * len(_TYPES)
+_BRIEF_KEYS = 0.3
 _UNKEYED = 0.15
 _UNKEYED_BY_TASK = 0.25
 # A failure makes a whole batch run again, so there it is rarer.
@@ -37,10 +38,13 @@ def payments(seed):
     """Without end, in spurts of one key, so that a key's messages are often in flight together."""
     chance, numbers = random.Random(f"traffic {seed}"), itertools.count()
     ids = {tenant: itertools.count() for tenant in _TENANTS}
-    while True:
+    for spurt in itertools.count():
         tenant, account = chance.choice(_TENANTS), chance.randrange(_KEYS)
-        key = None if chance.random() < _UNKEYED else f"account-{account}"
-        for _ in range(chance.randint(1, 12)):
+        # A key's next message can free it when it is stranded, so some keys get no next.
+        key = f"order-{spurt}" if chance.random() < _BRIEF_KEYS else f"account-{account}"
+        if chance.random() < _UNKEYED:
+            key = None
+        for _ in range(chance.randint(1, 24)):
             # One key of each tenant goes from handler to handler.
             type = _TYPES[account % len(_TYPES)] if account else chance.choice(_TYPES)
             fails_in = chance.choice(STAGES) if chance.random() < _FAILS_ONCE[type] else None
