@@ -162,7 +162,9 @@ def test_a_thread_may_start_a_doorbell_from_before_a_lost_connection(shop, inbox
     shop.app.send_task("chore", ["held"])
     worker.assert_log_exists("received")
 
-    broker_proxy.reset()
+    broker_proxy.go_away()
+    worker.assert_log_exists("Connection to broker lost")
+    broker_proxy.come_back()
     wait_until(lambda: worker.logs().count("Connected to") == 2, "the worker to reconnect")
     shop.go()
     shop.wait_for_mark("held")
