@@ -29,8 +29,6 @@ _silence_at = 0.0
 class Link:
     """An `Executor` whose statements each commit at once."""
 
-    BEGIN, COMMIT, CHAIN = "BEGIN READ WRITE;", "COMMIT;", "COMMIT AND CHAIN;"
-
     def __init__(self, pooled: sa.PoolProxiedConnection, schema: str) -> None:
         self.schema = schema
         self.pooled = pooled
@@ -89,11 +87,11 @@ class Link:
 
     def begin(self, script: bytes = b"") -> None:
         """Open a transaction, and `send` the script in it."""
-        self.send(self.BEGIN.encode() + script)
+        self.send(b"BEGIN READ WRITE;" + script)
 
     def commit(self, last: bytes = b"", then: bytes | None = None) -> None:
         """`send` the last script and commit. With `then`, open the next transaction with that."""
-        self.send(last + (self.COMMIT.encode() if then is None else self.CHAIN.encode() + then))
+        self.send(last + (b"COMMIT;" if then is None else b"COMMIT AND CHAIN;" + then))
 
     def hand_over(self) -> None:
         """Before a handler gets the driver: any transaction that it opens itself is read-only."""

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any, ClassVar
 
 from celery import Celery
+from celery.backends.base import DisabledBackend
 
 from inbox_beat.quiet import keep_out_of_log
 from inbox_core import Inbox, InvalidMessage, Message
 from inbox_core.content.payload import encode_payload
 from inbox_core.inbox.wire import from_document, to_document
+from inbox_tasks.intake.source import Intake
 from inbox_tasks.opaque import HIDDEN
 from inbox_tasks.storing import STORING_TASK, StoringTask
 
@@ -17,15 +19,22 @@ from inbox_tasks.storing import STORING_TASK, StoringTask
 _COMPRESS_FROM = 1024 * 1024
 _PART_CHARACTERS = 4 * 1024 * 1024
 
+# A worker holds up to a thousand of these at once.
+_LARGEST_FOR_INTAKE = 32 * 1024
+_ABOUT_SENDING = {"connection", "producer", "retry", "retry_policy", "ignore_result"}
+_FOR_INTAKE = {"serializer": "json", "priority": 0}
+
 _OPTIONS = STORING_TASK | {
     "ignore_result": None,  # The app's choice: `.get()` mustn't return before the accept.
     "Strategy": "inbox_tasks.opaque:strategy",
 }
 
 
-def add_accept_task(app: Celery, inbox: Inbox, *, many: bool, unordered_keys: bool) -> Any:
-    name = "inbox.accept_many" if many else "inbox.accept"
-    settings = {"inbox": inbox, "many": many, "unordered_keys": unordered_keys}
+def add_accept_task(
+    app: Celery, inbox: Inbox, intake: Intake, *, many: bool, unordered_keys: bool
+) -> Any:
+    name = "inbox.accept_many" if many else intake.name
+    settings = {"inbox": inbox, "intake": intake, "many": many, "unordered_keys": unordered_keys}
 
     def accept(task: _AcceptTask, *args: Any, **kwargs: Any) -> None:
         task.store_all(task.documents(args, kwargs))
@@ -36,8 +45,11 @@ def add_accept_task(app: Celery, inbox: Inbox, *, many: bool, unordered_keys: bo
 
 
 class _AcceptTask(StoringTask):
+    intake: ClassVar[Intake]
     many: ClassVar[bool]
     unordered_keys: ClassVar[bool]
+    backend: Any
+    ignore_result: bool
 
     def signature(self, args: Any = None, kwargs: Any = None, *more: Any, **options: Any) -> Any:
         """A signature may be serialised before it is sent, so it can't hold a Message."""
@@ -49,6 +61,8 @@ class _AcceptTask(StoringTask):
     def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         """Checks every Message before it sends any. A large batch goes as several tasks."""
         first, *others = _parts(self.documents(args or (), kwargs or {}))
+        if self._suits_intake([*(args or ()), *(kwargs or {}).values()], first, options):
+            options |= {"queue": self.intake.queue, **_FOR_INTAKE}
         if not others:
             return self._send(first, options)
         if any(options.get(name) for name in ("task_id", "link", "chain", "chord", "group_id")):
@@ -64,6 +78,24 @@ class _AcceptTask(StoringTask):
 
     def store_all(self, documents: list[str]) -> None:
         self.store(documents, self._message, partial(self._send, documents))
+
+    def _suits_intake(self, given: list[Any], documents: list[str], options: Any) -> bool:
+        """Whether nothing would be missed if no task ran for it."""
+        if self.many or not _ABOUT_SENDING.issuperset(options) or len(given) != 1:
+            return False
+        is_plain = isinstance(given[0], Message) and given[0].key is None
+        has_no_result = isinstance(self.backend, DisabledBackend)
+        router = self.app.amqp.router
+        return (
+            is_plain
+            and len(documents[0]) <= _LARGEST_FOR_INTAKE
+            and (has_no_result or options.get("ignore_result", self.ignore_result))
+            and not self.app.conf.task_compression
+            # A full consumer would hold up the others behind it.
+            and not self.inbox.backlog.has_limits
+            and not (router.routes and router.lookup_route(self.name, documents, {}, {}, self))
+            and self.intake.queue is not None
+        )
 
     def _send(self, documents: list[str], options: dict[str, Any]) -> Any:
         options = options | {"argsrepr": HIDDEN, "kwargsrepr": "{}"}

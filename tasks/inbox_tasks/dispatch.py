@@ -1,6 +1,7 @@
 """What runs in a worker's main process: listeners, and what they set going."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from inbox_core.lifecycle.listener import Listener
 from inbox_core.lifecycle.names import DESTINATIONS
 from inbox_tasks.drain import DRAIN, Drains
 from inbox_tasks.flags import Flags
+from inbox_tasks.intake.source import Intake
 from inbox_tasks.relay import RelayProcess, RelayThreads
 from inbox_tasks.ringer import Ringer
 
@@ -23,13 +25,14 @@ class Parts(NamedTuple):
 
     queue: str
     drains: Drains | None
+    intake: Intake | None
     outbox: Outbox
     flags: Flags
 
 
 class Dispatch:
     def __init__(self, worker: Any, parts: Parts, lanes: Mapping[Database, Sequence[Lane]]) -> None:
-        _, drains, outbox, self._flags = parts
+        queue, drains, intake, outbox, self._flags = parts
         names = [lane.name for each in lanes.values() for lane in each]
         self._destinations = [name for name in names if name.startswith(DESTINATIONS)]
         self._relay: RelayProcess | RelayThreads
@@ -48,6 +51,9 @@ class Dispatch:
         ]
         for listener in self._listeners:
             listener.start()
+        self._stopped = threading.Event()
+        takes_intake = queue in worker.app.amqp.queues.consume_from
+        self._intake = intake.start(self._stopped) if intake and takes_intake else None
 
     def on_received(self, request: Any, **_: Any) -> None:
         if request.name == RELAY:
@@ -64,6 +70,7 @@ class Dispatch:
 
     def stop(self) -> None:
         self._flags.stop()
+        self._stopped.set()
         for listener in self._listeners:
             listener.stop()
 
@@ -71,6 +78,8 @@ class Dispatch:
         self._relay.finish()
         for listener in self._listeners:
             listener.join()
+        if self._intake is not None:
+            self._intake.join(1)  # What it hasn't acknowledged by then stays in the broker.
 
     def _on_due(self, were_due: set[str], lanes: list[str]) -> bool:
         """Returns whether to look again soon: not for a destination that is simply busy."""

@@ -1,6 +1,7 @@
 """Adds the inbox and the outbox to a Celery app."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from celery import Celery
@@ -20,6 +21,7 @@ from inbox_tasks.dispatch import Parts
 from inbox_tasks.drain import Drains
 from inbox_tasks.enqueue import Enqueue
 from inbox_tasks.flags import Flags
+from inbox_tasks.intake.source import Intake
 from inbox_tasks.once.decorator import Once
 from inbox_tasks.routing import Routing
 
@@ -80,16 +82,17 @@ def install(
     for relay in outbox.relays.values():
         if isinstance(relay.destination, CeleryTask) and relay.destination.app is None:
             relay.destination.app = app
-    bell, flags, drains = Bell(app), Flags(), None
+    bell, flags, drains, intake = Bell(app), Flags(), None, None
     if inbox and routing:
-        tasks.accept = add_accept_task(app, inbox, many=False, unordered_keys=unordered_keys)
-        tasks.accept_many = add_accept_task(app, inbox, many=True, unordered_keys=unordered_keys)
+        intake = Intake(app, inbox, queue)
+        add_accept = partial(add_accept_task, app, inbox, intake, unordered_keys=unordered_keys)
+        tasks.accept, tasks.accept_many = add_accept(many=False), add_accept(many=True)
         drains = Drains(app, bell, inbox.db, routing, flags)
         add_sweep(app, bell, queue, inbox.db, routing.lane_names, drains.ring_for)
     add_reaper(app, bell, queue, tasks.databases)
     add_relay(app, bell, queue, outbox)
     add_upkeep(app, bell, queue, [box for box in (inbox, outbox) if box])
-    add_boot_step(app, Parts(queue, drains, outbox, flags))
+    add_boot_step(app, Parts(queue, drains, intake, outbox, flags))
     app.steps["consumer"].add(ForgetFailedAcks)
     return tasks
 

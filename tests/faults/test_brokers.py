@@ -77,7 +77,8 @@ def test_rabbitmq_restarts_three_times_with_unacknowledged_messages(
             with shop.app.connection_for_write() as connection:
                 for _ in range(20):
                     delayed.append(f"delayed{len(delayed)}")
-                    shop.tasks.accept.apply_async([message(delayed[-1])], connection=connection)
+                    task = shop.tasks.accept if len(delayed) % 2 else shop.tasks.accept_many
+                    task.apply_async([message(delayed[-1])], connection=connection)
             wait_until(sql.waiting_for_locks, "an unacknowledged accept")
 
             end()

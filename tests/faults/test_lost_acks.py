@@ -12,7 +12,7 @@ def test_failed_acknowledgements_do_not_use_up_the_prefetch(shop, inbox, broker_
         "worker_prefetch_multiplier": 1,
     }
     worker = shop.worker(slots=1, celery=celery, pause="accepted")
-    shop.tasks.accept.delay(message("a"))
+    shop.tasks.accept_many.delay([message("a")])
     shop.wait_for_mark("accepted")
     broker_proxy.go_away()
     shop.go()

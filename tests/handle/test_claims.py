@@ -91,3 +91,10 @@ def test_a_claim_lost_to_a_database_restart_costs_no_attempt(inbox, sql):
     sql("SELECT inbox.reap()")
 
     assert sql("SELECT status::text, attempts FROM inbox.work") == [("pending", 0)]
+
+
+def test_runs_take_turns_so_that_a_claim_cut_short_starves_no_key(inbox, sql):
+    sizes = {"a": 4, "b": 1, "c": 2}
+    inbox.accept_many(message(f"{k}{n}", key=k) for k in sizes for n in range(sizes[k]))
+
+    assert claim(sql, 30) == ["a0", "b0", "c0", "a1", "c1", "a2", "a3"]

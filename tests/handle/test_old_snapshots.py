@@ -88,3 +88,15 @@ def test_whatever_becomes_ready_below_the_floor_still_runs(snapshot, inbox, reco
     assert sql.effects() == ["delayed", "behind", "late"]
     snapshot.rollback()
     wait_until(lambda: survey(sql, everything=True) == 0, "the floor to go")
+
+
+def test_a_floor_that_no_listener_keeps_up_lapses(snapshot, inbox, url, sql):
+    with psycopg.connect(url) as late:
+        inbox.accept(message("late"), late)
+        churn(sql)
+    assert drain(inbox) == 0
+
+    sql("UPDATE inbox.lanes SET resurvey_at = now() - interval '4 s'")
+    drain(inbox)
+
+    assert sql.effects() == ["late"]

@@ -15,6 +15,7 @@ from celery import Celery, signals
 from inbox_core import Outbox, PermanentError
 from inbox_core.destinations import Exchange, InboxConsumer
 from inbox_core.inbox.consumer import Consumer
+from inbox_core.ingress.brokers.batch import Batch
 from inbox_core.lifecycle.listener import Listener
 from inbox_tasks import CeleryTask, install
 from tests.support.effects import INSERT, register, write
@@ -92,8 +93,11 @@ if SETUP.get("pause") == "claimed":
     Consumer.work = lambda *args: (pause("claimed"), work(*args))
 if SETUP.get("pause") == "accepted":
     signals.task_postrun.connect(
-        lambda task, **_: task.name == "inbox.accept" and pause("accepted"), weak=False
+        lambda task, **_: task.name == "inbox.accept_many" and pause("accepted"), weak=False
     )
+if SETUP.get("pause") == "stored":
+    store = Batch.store
+    Batch.store = lambda self: (store(self), pause("stored"))
 if SETUP.get("deaf"):
     Listener.start = lambda self: None
 if SETUP.get("clock_offset"):

@@ -158,7 +158,7 @@ def test_while_the_database_is_away_accept_loses_nothing_and_does_not_spin(shop,
     shop.tasks.accept_many.delay([message("b")])
     shop.app.send_task("chore", ["other tasks run"])
     shop.wait_for_mark("other tasks run")
-    wait_until(lambda: worker.logs().count("accept will try again") >= 3, "three tries")
+    wait_until(lambda: worker.logs().count("accept_many will try again") >= 3, "three tries")
     busy = (cpu_seconds(worker) - cpu_before) / (time.monotonic() - began_at)
     proxy.come_back()
 
@@ -173,7 +173,7 @@ def test_while_the_database_is_away_accept_loses_nothing_and_does_not_spin(shop,
 def test_sigkill_between_accept_and_acknowledgement_gives_one_effect(shop, killed, style):
     quick = {"inbox": {"lease": 1}, "celery": {"worker_lost_wait": 0.1}}
     worker = shop.worker(pause="accepted", style=style, **quick)
-    shop.tasks.accept.delay(message())
+    shop.tasks.accept_many.delay([message()])
     [child] = shop.wait_for_mark("accepted")
 
     if killed == "child":

@@ -94,7 +94,7 @@ BEGIN
     IF _concurrency IS NOT NULL OR _rate IS NOT NULL THEN
         PERFORM FROM lanes WHERE lane = _lane FOR UPDATE;  -- Limited claims go one at a time.
     END IF;
-    SELECT * INTO _state FROM lanes WHERE lane = _lane;
+    _state := lane_state(_lane);
     IF opens_in(_state) IS DISTINCT FROM 0 THEN
         RETURN NULL;
     END IF;

@@ -5,6 +5,21 @@
 -- nothing waits. A commit can come in below them, so now and then a survey looks at everything.
 -- A lane that is fast has floors of 0.
 
+-- A lane's row, or a blank one. Floors that no one has kept up don't count.
+CREATE OR REPLACE FUNCTION lane_state(_lane text) RETURNS lanes
+LANGUAGE plpgsql AS $$
+DECLARE
+    _state lanes;
+BEGIN
+    SELECT * INTO _state FROM lanes WHERE lane = _lane;
+    IF NOT FOUND OR _state.resurvey_at < clock_timestamp() - interval '3 s' THEN
+        _state.lane := _lane;
+        _state.ready_floor := 0;
+        _state.hint_floor := 0;
+    END IF;
+    RETURN _state;
+END $$;
+
 -- The lowest ids, from the given ones on, of a lane's ready or claimed work and of its hints.
 CREATE OR REPLACE FUNCTION lowest(
     _state lanes, OUT ready bigint, OUT hint bigint, OUT tenants integer
@@ -88,7 +103,9 @@ BEGIN
     UPDATE lanes
     SET ready_floor = least(_now.ready, last_id), hint_floor = least(_now.hint, last_id),
         last_id = coalesce(pg_sequence_last_value('work_ids'), 0), surveyed_at = clock_timestamp(),
-        resurvey_at = coalesce(clock_timestamp() + 30 * _took, resurvey_at)
+        resurvey_at = CASE
+            WHEN _took IS NULL THEN resurvey_at ELSE clock_timestamp() + least(30 * _took, '5 s')
+        END
     WHERE lane = _lane;
 END $$;
 

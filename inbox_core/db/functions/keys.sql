@@ -78,7 +78,7 @@ BEGIN
 END $$;
 
 -- Extend each keyed row of `_ids` into a run of its key's backlog, up to `_limit` rows in all.
--- Runs go one after another, shortest first, so that each key is soon free for another worker.
+-- The runs take turns, so that a claim that is cut short has served every key alike.
 CREATE OR REPLACE FUNCTION with_runs(_lane text, _ids bigint[], _limit integer, _bytes integer)
 RETURNS bigint[]
 LANGUAGE plpgsql AS $$
@@ -114,6 +114,6 @@ BEGIN
             OFFSET 0
         ) AS run,
         unnest(run.ids) WITH ORDINALITY AS member (id, place)
-        ORDER BY cardinality(run.ids), seat, place
+        ORDER BY place, seat
     );
 END $$;

@@ -8,10 +8,7 @@ DECLARE
     _opens_in float8;
 BEGIN
     FOREACH name IN ARRAY _lanes LOOP
-        SELECT * INTO _state FROM lanes WHERE lane = name;
-        IF NOT FOUND THEN
-            SELECT name, 0, 0 INTO _state.lane, _state.ready_floor, _state.hint_floor;
-        END IF;
+        _state := lane_state(name);
         IF first_tenant(_state, '') IS NOT NULL THEN
             seconds := 0;
         ELSE

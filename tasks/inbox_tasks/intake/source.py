@@ -1,0 +1,68 @@
+"""The queue of plain accept tasks, as a source. Its messages are Celery's, but no task runs."""
+
+import threading
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+from celery import Celery
+from kombu import Queue
+
+from inbox_core import Inbox
+from inbox_core.inbox.wire import from_document
+from inbox_core.ingress.brokers import Incoming, RabbitMQ, Reader, Source, register
+from inbox_core.ingress.brokers.loop import Loop
+from inbox_tasks.intake.redis_list import RedisList, is_redis
+
+_decode = msgspec.json.Decoder(tuple[tuple[str], msgspec.Raw, msgspec.Raw]).decode
+
+
+@dataclass(eq=False)
+class Intake(Source):
+    app: Celery = field(repr=False)
+    inbox: Inbox = field(repr=False)
+    beside: str  # The queue that `install` was given.
+
+    def __post_init__(self) -> None:
+        self.mapping = lambda incoming: from_document(incoming.body)
+        self._check("inbox.accept")
+        register(self.inbox, [self])
+
+    @cached_property
+    def queue(self) -> Queue | None:
+        """None on a broker that we can't read ourselves. Celery isn't told of it."""
+        with self.app.connection_for_read() as connection:
+            if connection.transport.driver_type == "amqp" or is_redis(connection):
+                return self.app.amqp.queues.new_missing(f"{self.beside}.accept")
+        return None
+
+    def start(self, stopping: threading.Event) -> threading.Thread:
+        def run() -> None:
+            if self.queue is not None:
+                Loop(self.inbox, self, stopping).run()
+
+        thread = threading.Thread(target=run, name="inbox-intake", daemon=True)
+        thread.start()
+        return thread
+
+    def open(self) -> Reader:
+        connection = self.app.connection_for_read()
+        if is_redis(connection):
+            return _Unwrapping(RedisList(connection, self.queue, self.batch))
+        return _Unwrapping(RabbitMQ(connection, self.queue, batch=self.batch).open())
+
+
+class _Unwrapping:
+    """Gives each task's one argument. Any other body stays whole, for the quarantine."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._take = reader.take
+        self.hold, self.acknowledge, self.close = reader.hold, reader.acknowledge, reader.close
+
+    def take(self, wait: bool) -> Incoming | None:
+        if (incoming := self._take(wait)) is None:
+            return None
+        try:
+            return Incoming(_decode(incoming.body)[0][0].encode())
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return Incoming(incoming.body)

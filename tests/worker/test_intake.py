@@ -1,0 +1,91 @@
+"""Plain accept tasks are taken in batches, and acknowledged only after their commit."""
+
+import pytest
+from celery import Celery
+
+from inbox_core import Inbox
+from inbox_core.ingress.brokers import consuming
+from inbox_tasks import install
+from inbox_tasks.demo.servers import wait_until
+from tests.support.effects import message
+
+on_each_broker = pytest.mark.parametrize("broker", ["valkey", "rabbitmq"])
+
+
+def waiting(app, queue):
+    with app.connection_for_write() as connection:
+        return queue(connection.default_channel).queue_declare().message_count
+
+
+@on_each_broker
+def test_a_worker_killed_before_it_acknowledges_a_batch_loses_and_repeats_nothing(shop, sql):
+    ids = [f"m{n:03}" for n in range(300)]
+    for id in ids:
+        shop.tasks.accept.delay(message(id))
+    doomed = shop.worker(pool="solo", pause="stored", deaf=True)
+    shop.wait_for_mark("stored")
+
+    doomed.kill()
+    shop.go()
+    second = shop.worker(pool="solo", pause="stored")
+
+    shop.wait_for_mark("stored", times=2)
+    assert shop.settled(len(ids)) == ids
+    assert sql.one("SELECT count(DISTINCT xmin::text) FROM inbox.receipts") < 30
+    second.kill("SIGTERM")
+    assert second.exit_code() == 0
+    assert waiting(shop.app, shop.tasks.accept.intake.queue) == 0
+
+
+@on_each_broker
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"broker_transport_options": {"global_keyprefix": "ours:"}, "task_default_priority": 5},
+        {
+            "task_default_queue_type": "quorum",
+            "task_serializer": "pickle",
+        },
+    ],
+)
+def test_two_readers_keep_what_is_bad_and_take_the_rest(shop, inbox, records, sql, settings):
+    app = Celery(set_as_current=False)
+    app.conf.update(shop.settings | settings)
+    accept = install(app, inbox, queue=shop.queue).accept
+    intake = accept.intake
+
+    with consuming(inbox, intake), consuming(inbox, intake):
+        for n in range(100):
+            accept.delay(message(n % 50))
+        accept.delay(message(0, "other content"))
+        app.send_task("other", [1, 2], queue=intake.queue, serializer="json", priority=0)
+        wait_until(lambda: sql.count("inbox.quarantine") == 2, "the quarantine")
+        wait_until(lambda: sql.count("inbox.receipts") == 50, "the rest")
+
+    assert waiting(app, intake.queue) == 0
+    kept = {it.code: records.get_quarantined(it.id).body for it in records.quarantined()}
+    assert b'"payload":"other content"' in kept["identity_conflict"]
+    assert kept["invalid_message"].startswith(b"[[1, 2]")
+
+
+def test_a_call_that_needs_a_task_gets_one(shop, db):
+    def lands_in_intake(sent=None, settings=(), inbox=None, **options):
+        app = Celery(set_as_current=False)
+        app.conf.update(shop.settings | dict(settings))
+        tasks = install(app, inbox or Inbox(db), queue=shop.queue, unordered_keys=True)
+        before = waiting(app, tasks.accept.intake.queue)
+        tasks.accept.apply_async([sent or message()], **options)
+        return waiting(app, tasks.accept.intake.queue) > before
+
+    backend = {"result_backend": "cache+memory://"}
+    assert lands_in_intake()
+    assert lands_in_intake(settings=backend, ignore_result=True)
+    assert lands_in_intake(settings=backend | {"task_ignore_result": True})
+    assert lands_in_intake(settings={"task_routes": {"other.*": "elsewhere"}})
+    assert not lands_in_intake(settings=backend)
+    assert not lands_in_intake(settings={"task_routes": {"inbox.*": shop.default_queue}})
+    assert not lands_in_intake(settings={"task_compression": "zlib"})
+    assert not lands_in_intake(countdown=1)
+    assert not lands_in_intake(message(key="k"))
+    assert not lands_in_intake(message(payload="x" * 40_000))
+    assert not lands_in_intake(inbox=Inbox(db, max_pending=10))
