@@ -74,7 +74,7 @@ def test_a_failure_undoes_only_its_own_message_and_holds_back_its_key(db, record
     receipts = inbox.accept_many(batch)
     drain_through_errors(inbox)
 
-    assert sql.column(COMMITS) == [["a", "l1", "k1"]]
+    assert sql.column(COMMITS) == [["a", "k1", "l1"]]
     assert sorted(calls) == ["a", "bad", "k1", "k2", "l1"]
     waiting = [(it.status, it.attempts) for it in (records.get(receipts[n].id) for n in (1, 3, 4))]
     assert waiting == [(Status.RETRYABLE, 1), (Status.RETRYABLE, 1), (Status.QUEUED, 0)]

@@ -57,8 +57,8 @@ class Cluster:
         self._processes.pop(name).kill()
 
     def queued(self) -> int:
-        """How many messages in the broker no worker has fetched."""
-        return int(self._broker.llen("celery"))
+        """How many messages in the broker have yet to be accepted."""
+        return int(self._broker.llen("inbox.accept"))
 
     def check(self) -> None:
         for name, process in self._processes.items():

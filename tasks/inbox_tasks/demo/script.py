@@ -5,7 +5,6 @@ import shlex
 import sys
 import time
 from contextlib import suppress
-from typing import Any
 
 import click
 from sqlalchemy import Engine, insert
@@ -64,13 +63,10 @@ def _play(cluster: Cluster, progress: Progress, orders: int) -> None:
         progress.say("A handler has written an invoice and not committed: SIGKILL to its worker.")
         cluster.kill("worker1")
 
-    # Redis keeps what a killed worker had fetched for an hour, so a sender can't count on it.
     progress.say("Starting another worker, and sending everything again.")
-    due = cluster.queued() + len(messages)
     cluster.start_worker("worker2")
     send(messages, shop.tasks.accept, cluster.db, progress.update)
     progress.wait_until(lambda: not cluster.queued(), "an empty queue")
-    progress.wait_until(lambda: _has_accepted(shop.app, "worker2@demo", due), "the last accepts")
     progress.wait_until(lambda: not cluster.db.execute(_UNFINISHED).rowcount, "the last invoices")
     progress.wait_until(cluster.flower_is_up, "Flower")
 
@@ -80,15 +76,6 @@ def _create_tables(engine: Engine) -> None:
         Base.metadata.create_all(connection)
         connection.execute(insert(Product), [{"name": name} for name in PRODUCTS])
         connection.exec_driver_sql(SENT_TABLE)
-
-
-def _has_accepted(app: Any, worker: str, count: int) -> bool:
-    """A duplicate leaves no trace in the database, so only the worker knows that it took one."""
-    inspect = app.control.inspect([worker])
-    started = (inspect.stats() or {}).get(worker, {}).get("total", {}).get("inbox.accept", 0)
-    if started < count or not (active := inspect.active()):
-        return False
-    return all(task["name"] != "inbox.accept" for task in active[worker])
 
 
 def _keep_running(cluster: Cluster, next_id: int) -> None:
