@@ -13,17 +13,17 @@ from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.content.names import checked
 from inbox_core.db.awaiting import AsyncTransaction
 from inbox_core.ingress.brokers import Source, register
-from inbox_tasks.accept import add_accept_task
-from inbox_tasks.acks import ForgetFailedAcks
-from inbox_tasks.boot import add_boot_step
-from inbox_tasks.destination import CeleryTask
-from inbox_tasks.dispatch import Parts
-from inbox_tasks.drain import Drains
-from inbox_tasks.enqueue import Enqueue
-from inbox_tasks.flags import Flags
-from inbox_tasks.intake.source import Intake
+from inbox_tasks.accept.intake import Intake
+from inbox_tasks.accept.task import add_accept_task
 from inbox_tasks.once.decorator import Once
-from inbox_tasks.routing import Routing
+from inbox_tasks.publish.destination import CeleryTask
+from inbox_tasks.publish.enqueue import Enqueue
+from inbox_tasks.worker.boot import add_boot_step
+from inbox_tasks.worker.dispatch import Parts
+from inbox_tasks.worker.drain import Drains
+from inbox_tasks.worker.flags import Flags
+from inbox_tasks.worker.routing import Routing
+from inbox_tasks.worker.workarounds.acks import ForgetFailedAcks
 
 
 class Tasks:

@@ -12,9 +12,9 @@ import psycopg
 import sqlalchemy as sa
 
 from inbox_core import InboxError, InvalidSetting, NotFound, SchemaMismatch
-from inbox_tasks.boot import explained
 from inbox_tasks.cli.output import warn
 from inbox_tasks.cli.text import printable
+from inbox_tasks.worker.boot import explained
 
 
 class Exit(IntEnum):

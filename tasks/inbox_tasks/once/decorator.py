@@ -9,11 +9,11 @@ from celery import Celery
 
 from inbox_beat.quiet import keep_out_of_log
 from inbox_core import Inbox, InvalidSetting
+from inbox_tasks.accept.storing import STORING_TASK
 from inbox_tasks.once.arguments import from_payload
 from inbox_tasks.once.options import sort_options
 from inbox_tasks.once.task import SOURCE, OnceTask
 from inbox_tasks.once.workflows import Workflows
-from inbox_tasks.storing import STORING_TASK
 
 # Not the default consumer, whose "*" handler would take the calls of a task that it doesn't know.
 CONSUMER = "tasks"

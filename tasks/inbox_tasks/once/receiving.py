@@ -6,7 +6,7 @@ from typing import Any
 from celery.worker import strategy as strategies
 from kombu.exceptions import DecodeError
 
-from inbox_tasks.opaque import HIDDEN
+from inbox_tasks.accept.opaque import HIDDEN
 
 # The header of a message whose one argument is the body that Celery couldn't decode.
 UNREADABLE = "inbox_unreadable"

@@ -13,12 +13,12 @@ from inbox_core.inbox.context import handling
 from inbox_core.inbox.entry import entry_for
 from inbox_core.inbox.wire import from_document, to_document
 from inbox_core.options import LONGEST
+from inbox_tasks.accept.storing import StoringTask, logger
 from inbox_tasks.once.arguments import preserved, to_payload
 from inbox_tasks.once.options import refusal
 from inbox_tasks.once.receiving import UNREADABLE
 from inbox_tasks.once.result import NoResult
 from inbox_tasks.once.workflows import Workflows, cannot_be_followed
-from inbox_tasks.storing import StoringTask, logger
 
 SOURCE = "celery"  # Part of each call's identity, so this is stored data.
 _TENANT = "event_tenant"  # As a `CeleryTask` destination sends it.

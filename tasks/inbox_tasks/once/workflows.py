@@ -7,7 +7,7 @@ from celery import Celery
 from celery.utils.functional import maybe_list
 
 from inbox_core import InvalidSetting
-from inbox_tasks.canvas import members_of
+from inbox_tasks.publish.canvas import members_of
 
 
 def cannot_be_followed(name: str) -> str:

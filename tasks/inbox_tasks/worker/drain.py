@@ -13,9 +13,9 @@ from inbox_beat.quiet import QUIET_TASK, keep_out_of_log
 from inbox_core import Database, InboxError
 from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.supervisor import supervise
-from inbox_tasks.flags import Flags
-from inbox_tasks.routing import Routing
-from inbox_tasks.sigterm import sharing_warm_shutdown
+from inbox_tasks.worker.flags import Flags
+from inbox_tasks.worker.routing import Routing
+from inbox_tasks.worker.workarounds.sigterm import sharing_warm_shutdown
 
 logger = logging.getLogger("celery_inbox")
 

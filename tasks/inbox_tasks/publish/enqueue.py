@@ -12,9 +12,9 @@ from kombu.utils import json as celery_json
 
 from inbox_core import Event, InvalidMessage, Outbox
 from inbox_core.db.transaction import Transaction
-from inbox_tasks.canvas import Canvas, first_members, flattened, members_of
-from inbox_tasks.destination import SendsTasks
 from inbox_tasks.once.workflows import Workflows
+from inbox_tasks.publish.canvas import Canvas, first_members, flattened, members_of
+from inbox_tasks.publish.destination import SendsTasks
 
 
 class Enqueue(SendsTasks):

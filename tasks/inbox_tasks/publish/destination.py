@@ -12,7 +12,7 @@ from kombu.utils import json as celery_json
 from inbox_core import Event, InvalidSetting, PermanentError
 from inbox_core.outbox.destination import BatchDestination
 from inbox_core.outbox.destinations.publisher import Publisher
-from inbox_tasks.opaque import HIDDEN
+from inbox_tasks.accept.opaque import HIDDEN
 
 _TASK_IDS = uuid.UUID("6f1d0c52-5b0e-4d0a-9a55-7c1f6c1b8e21")
 _confirming: ContextVar[tuple[Celery, Any] | None] = ContextVar("confirming", default=None)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from celery.worker import state
 
-from inbox_tasks.drain import DRAIN, Drains
+from inbox_tasks.worker.drain import DRAIN, Drains
 
 logger = logging.getLogger("celery_inbox")
 

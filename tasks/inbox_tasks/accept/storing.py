@@ -23,7 +23,7 @@ STORING_TASK = QUIET_TASK | {
     "acks_on_timeout": False,
     "reject_on_worker_lost": True,
     "retry_on_worker_lost": False,
-    "Request": "inbox_tasks.opaque:OpaqueRequest",
+    "Request": "inbox_tasks.accept.opaque:OpaqueRequest",
 }
 
 # Sends the running task again, with these options of `apply_async`.

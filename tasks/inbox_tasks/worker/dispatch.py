@@ -13,11 +13,11 @@ from inbox_core import Database, Outbox
 from inbox_core.lifecycle.lane import Lane
 from inbox_core.lifecycle.listener import Listener
 from inbox_core.lifecycle.names import DESTINATIONS
-from inbox_tasks.drain import DRAIN, Drains
-from inbox_tasks.flags import Flags
-from inbox_tasks.intake.source import Intake
-from inbox_tasks.relay import RelayProcess, RelayThreads
-from inbox_tasks.ringer import Ringer
+from inbox_tasks.accept.intake import Intake
+from inbox_tasks.worker.drain import DRAIN, Drains
+from inbox_tasks.worker.flags import Flags
+from inbox_tasks.worker.relay import RelayProcess, RelayThreads
+from inbox_tasks.worker.ringer import Ringer
 
 
 class Parts(NamedTuple):

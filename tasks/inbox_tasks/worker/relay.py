@@ -19,8 +19,8 @@ from inbox_core import InboxError, Outbox
 from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.supervisor import supervise
 from inbox_core.outbox.relay import Relay
-from inbox_tasks.flags import Flags
-from inbox_tasks.sigterm import sharing_warm_shutdown
+from inbox_tasks.worker.flags import Flags
+from inbox_tasks.worker.workarounds.sigterm import sharing_warm_shutdown
 
 logger = logging.getLogger("celery_inbox")
 

@@ -11,10 +11,10 @@ from inbox_beat.bell import queue_named
 from inbox_core import Database, InboxError, InvalidSetting, Unavailable
 from inbox_core.lifecycle.lane import Lane
 from inbox_core.lifecycle.observers import Observers
-from inbox_tasks.dispatch import Dispatch, Parts
-from inbox_tasks.drain import Drains
-from inbox_tasks.events import FlowerEvents
-from inbox_tasks.reconnect import reconnect_promptly, restore_before_reconnecting
+from inbox_tasks.worker.dispatch import Dispatch, Parts
+from inbox_tasks.worker.drain import Drains
+from inbox_tasks.worker.events import FlowerEvents
+from inbox_tasks.worker.workarounds.reconnect import reconnect_promptly, restore_before_reconnecting
 
 logger = logging.getLogger("celery_inbox")
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from billiard.process import current_process
 
-from inbox_tasks.flags import Flags
+from inbox_tasks.worker.flags import Flags
 
 # How far apart two processes may handle the same signal.
 _TOGETHER = 1.0

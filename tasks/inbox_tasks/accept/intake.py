@@ -12,7 +12,7 @@ from inbox_core import Inbox
 from inbox_core.inbox.wire import from_document
 from inbox_core.ingress.brokers import Incoming, RabbitMQ, Reader, Source, register
 from inbox_core.ingress.brokers.loop import Loop
-from inbox_tasks.intake.redis_list import RedisList, is_redis
+from inbox_tasks.accept.redis_list import RedisList, is_redis
 
 _decode = msgspec.json.Decoder(tuple[tuple[str], msgspec.Raw, msgspec.Raw]).decode
 

@@ -11,9 +11,9 @@ from inbox_beat.quiet import keep_out_of_log
 from inbox_core import Inbox, InvalidMessage, Message
 from inbox_core.content.payload import encode_payload
 from inbox_core.inbox.wire import from_document, to_document
-from inbox_tasks.intake.source import Intake
-from inbox_tasks.opaque import HIDDEN
-from inbox_tasks.storing import STORING_TASK, StoringTask
+from inbox_tasks.accept.intake import Intake
+from inbox_tasks.accept.opaque import HIDDEN
+from inbox_tasks.accept.storing import STORING_TASK, StoringTask
 
 # RabbitMQ takes 16 MiB, and escaping can make a document three times its size.
 _COMPRESS_FROM = 1024 * 1024
@@ -26,7 +26,7 @@ _FOR_INTAKE = {"serializer": "json", "priority": 0}
 
 _OPTIONS = STORING_TASK | {
     "ignore_result": None,  # The app's choice: `.get()` mustn't return before the accept.
-    "Strategy": "inbox_tasks.opaque:strategy",
+    "Strategy": "inbox_tasks.accept.opaque:strategy",
 }
 
 

@@ -1,0 +1,1 @@
+"""The way out through Celery: tasks as destinations, and `enqueue`."""

@@ -1,0 +1,1 @@
+"""What runs in a worker: the boot step, the drain task and the relay."""

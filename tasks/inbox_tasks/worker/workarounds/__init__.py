@@ -1,0 +1,1 @@
+"""Corrections to Celery's and kombu's behaviour under faults."""
