@@ -7,7 +7,7 @@ from typing import Any
 from celery import Celery, uuid
 from kombu import Producer, Queue
 
-from inbox_core.outbox.destinations.publisher import bounded, drop
+from inbox_core.kombu_connections import bounded, drop
 
 # A bound on the queue's length, unlike an expiry time, trusts no host's clock. Doorbells get more
 # room than ticks, so that ticks can't crowd them out.

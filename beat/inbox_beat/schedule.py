@@ -1,6 +1,5 @@
 """Puts a tick on beat's schedule."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,7 @@ from celery.canvas import Signature
 from inbox_beat.bell import MOST_TICKS, Bell
 from inbox_beat.quiet import QUIET_TASK, keep_out_of_log
 from inbox_core import InboxError
-
-logger = logging.getLogger("celery_inbox")
+from inbox_core.log import logger
 
 
 def add_tick(

@@ -1,6 +1,5 @@
 """What beat has the workers do every second or two. Each is safe to run twice."""
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 
@@ -12,9 +11,8 @@ from inbox_core import Database, Inbox, Outbox
 from inbox_core.admin.upkeep import keep_up
 from inbox_core.lifecycle import reaper
 from inbox_core.lifecycle.lane import due_in
+from inbox_core.log import logger
 from inbox_core.outbox.relay import waiting_destinations
-
-logger = logging.getLogger("celery_inbox")
 
 TICKS = REAP, RELAY, SWEEP, UPKEEP = "inbox.reap", "inbox.relay", "inbox.sweep", "inbox.upkeep"
 

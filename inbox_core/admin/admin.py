@@ -11,7 +11,7 @@ from inbox_core.content.names import Identifier, as_text, checked
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.errors import InvalidSetting
-from inbox_core.lifecycle.claim import logger
+from inbox_core.log import logger
 from inbox_core.options import Duration, seconds
 
 V = TypeVar("V")

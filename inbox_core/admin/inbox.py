@@ -48,7 +48,7 @@ class Released(NamedTuple):
     key: str | None
 
 
-class Intake(Protocol):
+class Acceptor(Protocol):
     """What the admin needs of the inbox above it."""
 
     mappings: dict[str, Callable[[bytes, str], Any]]
@@ -75,9 +75,9 @@ class InboxView(View[MessageRecord]):
         indexed=("message_id",),
     )
 
-    def __init__(self, db: Database, tenant: str | None, intake: Intake) -> None:
+    def __init__(self, db: Database, tenant: str | None, acceptor: Acceptor) -> None:
         super().__init__(db, tenant)
-        self._intake = intake
+        self._acceptor = acceptor
 
     def replay(
         self,
@@ -91,7 +91,7 @@ class InboxView(View[MessageRecord]):
     ) -> Receipt:
         """Handle a finished message again, as a new one. Repeating `request_id` adds nothing."""
         by = By.of(actor, reason)
-        return self._replay(id, request_id, consumer, revision, by, self._intake.has_room)
+        return self._replay(id, request_id, consumer, revision, by, self._acceptor.has_room)
 
     def quarantined(self, *, before: int | None = None, limit: int = 50) -> Page[Quarantined]:
         """Those too broken to name a tenant show only in `all_tenants`."""
@@ -119,7 +119,7 @@ class InboxView(View[MessageRecord]):
         """
         with self._db.begin() as executor:
             released = self._release(executor, id, "resubmit", By.of(actor, reason))
-            receipt = self._intake.resubmit(executor, released, message, self._tenant)
+            receipt = self._acceptor.resubmit(executor, released, message, self._tenant)
             # A duplicate's id may have been handed out, so it changes only as a last resort.
             if receipt.duplicate and executor.run(_LEAD_KEY, released.place, receipt.id)[0][0]:
                 receipt = Receipt(receipt.id, True, Status.PENDING)
@@ -141,13 +141,13 @@ class InboxView(View[MessageRecord]):
 class InboxAdmin(Admin[InboxView]):
     _prefix = CONSUMERS
 
-    def __init__(self, db: Database, intake: Intake) -> None:
+    def __init__(self, db: Database, acceptor: Acceptor) -> None:
         super().__init__(db)
-        self._intake = intake
+        self._acceptor = acceptor
 
     def resubmit_with(self, origin: str, mapping: Callable[[bytes, str], Any]) -> None:
         """Say how a body and an envelope that were quarantined from `origin` become a Message."""
-        self._intake.mappings[origin] = mapping
+        self._acceptor.mappings[origin] = mapping
 
     def _view(self, tenant: str | None) -> InboxView:
-        return InboxView(self._db, tenant, self._intake)
+        return InboxView(self._db, tenant, self._acceptor)

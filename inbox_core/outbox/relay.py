@@ -9,11 +9,12 @@ import inbox_core.tracing as tracing
 from inbox_core.db.executor import Executor, Row, Statement
 from inbox_core.errors import InvalidSetting, RetryLater, Unavailable
 from inbox_core.lifecycle.callables import refuse_unrun
-from inbox_core.lifecycle.claim import Claim, Job, id_array, logger
+from inbox_core.lifecycle.claim import Claim, Job, id_array
 from inbox_core.lifecycle.failure import Failure
 from inbox_core.lifecycle.lane import Lane
 from inbox_core.lifecycle.names import DESTINATIONS, destination_lane
 from inbox_core.lifecycle.policy import Policy
+from inbox_core.log import logger
 from inbox_core.options import count
 from inbox_core.outbox.destination import BatchDestination, Destination
 from inbox_core.outbox.destinations.recipients import Recipients

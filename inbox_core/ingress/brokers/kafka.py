@@ -11,7 +11,7 @@ from inbox_core.content.names import checked
 from inbox_core.errors import InvalidSetting
 from inbox_core.ingress.brokers.incoming import Incoming
 from inbox_core.ingress.brokers.source import IDLE_WAIT, WARN_EVERY, Reader, Source
-from inbox_core.lifecycle.claim import logger
+from inbox_core.log import logger
 
 # The client would log each failed connection, twenty a second.
 _DEFAULTS = {"log_level": 2, "auto.offset.reset": "earliest", "reconnect.backoff.max.ms": 2000}

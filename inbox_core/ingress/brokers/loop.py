@@ -10,8 +10,8 @@ from inbox_core.inbox.inbox import Inbox
 from inbox_core.ingress.brokers.batch import Batch
 from inbox_core.ingress.brokers.incoming import Incoming
 from inbox_core.ingress.brokers.source import WARN_EVERY, Reader, Source
-from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.failure import loggable
+from inbox_core.log import logger
 
 _BATCH_BYTES = 4 * 1024 * 1024
 _HOLD_EVERY = 0.5

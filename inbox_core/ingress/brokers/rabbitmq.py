@@ -12,7 +12,7 @@ from inbox_core.errors import InvalidSetting
 from inbox_core.ingress.brokers.amqp_properties import UNDECODABLE, salvaged
 from inbox_core.ingress.brokers.incoming import Incoming
 from inbox_core.ingress.brokers.source import IDLE_WAIT, Reader, Source
-from inbox_core.outbox.destinations.publisher import bounded, drop
+from inbox_core.kombu_connections import bounded, drop
 
 _HEARTBEAT = 30
 _AT_HAND = 0.001

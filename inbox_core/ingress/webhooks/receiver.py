@@ -13,14 +13,14 @@ from inbox_core.inbox.message import DEFAULT_CONSUMER, Message
 from inbox_core.ingress.webhooks.provider import Incoming, Provider
 from inbox_core.ingress.webhooks.reply import Reply, refusal, reply_to
 from inbox_core.ingress.webhooks.request import AnyHeaders, Body, Headers, Stream, lower_case
-from inbox_core.ingress.webhooks.secrets import plain_function
+from inbox_core.lifecycle.callables import check_callable
 from inbox_core.options import count
 
 Choice = Callable[[Incoming], Identifier | None]
 
-# The largest payload, and room for an envelope round it.
 # How long to wait for a held identity. Shopify, the least patient provider, hangs up after 5 s.
 PATIENCE = 2.0
+# The largest payload, and room for an envelope round it.
 MAX_BODY = MAX_BYTES + 1024 * 1024
 
 
@@ -53,11 +53,13 @@ class Receiver:
             raise InvalidSetting("with id_from_body, a volatile field would change the id itself")
         self._volatile = (*provider.volatile, *volatile)
         if callable(tenant):
-            plain_function("tenant", tenant)
+            check_callable(tenant, "incoming")
         elif tenant is not None:
             _name("tenant", as_text(tenant))
-        if key is not None:
-            plain_function("key", key)
+        if callable(key):
+            check_callable(key, "incoming")
+        elif key is not None:
+            raise InvalidSetting("key must be a function that takes an Incoming")
         self._tenant, self._key = tenant, key
         functions = provider.secrets.look_up, tenant, key
         self.may_block = provider.may_block or any(map(callable, functions))

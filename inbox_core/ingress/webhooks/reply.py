@@ -15,7 +15,7 @@ from inbox_core.errors import (
     Unavailable,
 )
 from inbox_core.inbox.accept import Result
-from inbox_core.lifecycle.claim import logger
+from inbox_core.log import logger
 from inbox_core.receipt import Receipt
 
 

@@ -1,13 +1,13 @@
 """The keys that may have signed a request to an endpoint."""
 
 import enum
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from inbox_core.content.names import checked
 from inbox_core.errors import InvalidMessage, InvalidSetting
-from inbox_core.lifecycle.claim import logger
+from inbox_core.lifecycle.callables import check_callable
+from inbox_core.log import logger
 
 
 class Unsigned(enum.Enum):
@@ -20,18 +20,13 @@ UNSIGNED = Unsigned.UNSIGNED
 Secret = str | Sequence[str] | Callable[[str], str | Sequence[str] | None] | Unsigned
 
 
-def plain_function(name: str, function: object) -> None:
-    if not callable(function) or inspect.iscoroutinefunction(function):
-        raise InvalidSetting(f"{name} must be a plain function, not async: it runs in a thread")
-
-
 class Secrets:
     def __init__(self, secret: Secret, key_of: Callable[[str], bytes]) -> None:
         self.is_unsigned = secret is UNSIGNED
         self.look_up = secret if callable(secret) else None
         self._key_of = key_of
         if self.look_up is not None:
-            plain_function("a secret's look-up", secret)
+            check_callable(self.look_up, "endpoint")
         self._fixed = [] if self.is_unsigned or self.look_up is not None else self._keys(secret)
 
     def keys_for(self, endpoint: str) -> list[bytes]:

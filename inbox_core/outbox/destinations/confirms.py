@@ -9,11 +9,10 @@ import kombu
 from kombu.exceptions import OperationalError
 
 from inbox_core.errors import InboxError
+from inbox_core.kombu_connections import TIMEOUT
 from inbox_core.lifecycle.failure import chain
 
 Send = Callable[[kombu.Producer], object]
-
-TIMEOUT = 5.0
 
 
 class Refused(InboxError):

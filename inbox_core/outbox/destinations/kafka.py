@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from inbox_core.errors import InvalidSetting, Unavailable
+from inbox_core.kombu_connections import TIMEOUT
 from inbox_core.outbox.destination import BatchDestination
-from inbox_core.outbox.destinations.confirms import TIMEOUT, Refused
+from inbox_core.outbox.destinations.confirms import Refused
 from inbox_core.outbox.event import Event
 
 _DEFAULTS = {"message.timeout.ms": int(TIMEOUT * 1000), "reconnect.backoff.max.ms": 2000}

@@ -3,33 +3,15 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import amqp
 import kombu
 
 from inbox_core.errors import Unavailable
-from inbox_core.outbox.destinations.confirms import TIMEOUT, ConfirmingProducer, Refused, Send
+from inbox_core.kombu_connections import bounded, drop
+from inbox_core.outbox.destinations.confirms import ConfirmingProducer, Refused, Send
 
 _REFUSALS = (amqp.ChannelError, amqp.FrameError, amqp.FrameSyntaxError)
-
-
-def bounded(connection: kombu.Connection) -> kombu.Connection:
-    """A copy whose reads and writes time out, and that leaves confirms to its owner."""
-    names = {
-        "amqp": ("read_timeout", "write_timeout"),
-        "redis": ("socket_timeout", "socket_connect_timeout"),
-    }.get(connection.transport.driver_type, ())
-    options = dict.fromkeys(names, TIMEOUT) | connection.transport_options
-    options.pop("confirm_publish", None)
-    return connection.clone(transport_options=options)
-
-
-def drop(connection: kombu.Connection) -> None:
-    """A polite close would hang on a blocked broker. The next connect tries the next URL."""
-    with suppress(Exception):
-        connection.collect(socket_timeout=1)
-    connection.maybe_switch_next()
 
 
 class Publisher:

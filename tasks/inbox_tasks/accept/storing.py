@@ -1,6 +1,5 @@
 """What every task that accepts messages shares: it is acknowledged only once they are stored."""
 
-import logging
 import time
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
@@ -12,8 +11,7 @@ from inbox_beat.quiet import QUIET_TASK
 from inbox_core import Inbox, Message
 from inbox_core.inbox.quarantine import accept_or_quarantine
 from inbox_core.lifecycle.failure import loggable
-
-logger = logging.getLogger("celery_inbox")
+from inbox_core.log import logger
 
 _PAUSE = 1.0
 _SHORTEST_PAUSE = 0.02

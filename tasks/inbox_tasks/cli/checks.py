@@ -8,8 +8,8 @@ from celery import Celery
 from inbox_core import Database, Inbox, Outbox, Unavailable
 from inbox_core.admin import health
 from inbox_core.db.schema import VERSION
+from inbox_core.kombu_connections import bounded, drop
 from inbox_core.lifecycle.failure import chain
-from inbox_core.outbox.destinations.publisher import bounded, drop
 from inbox_tasks.cli.text import counted, span
 
 REACH_DATABASE = "check the database's URL, and that it is running"

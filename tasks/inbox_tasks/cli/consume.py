@@ -9,7 +9,7 @@ import click
 
 from inbox_core import Unavailable
 from inbox_core.ingress.brokers import consuming
-from inbox_core.lifecycle.claim import logger
+from inbox_core.log import logger
 from inbox_tasks.cli.exits import Command
 from inbox_tasks.cli.scope import Scope, installation
 

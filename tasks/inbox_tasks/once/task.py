@@ -12,8 +12,9 @@ from inbox_core.inbox.accept import only_receipt
 from inbox_core.inbox.context import handling
 from inbox_core.inbox.entry import entry_for
 from inbox_core.inbox.wire import from_document, to_document
+from inbox_core.log import logger
 from inbox_core.options import LONGEST
-from inbox_tasks.accept.storing import StoringTask, logger
+from inbox_tasks.accept.storing import StoringTask
 from inbox_tasks.once.arguments import preserved, to_payload
 from inbox_tasks.once.options import refusal
 from inbox_tasks.once.receiving import UNREADABLE

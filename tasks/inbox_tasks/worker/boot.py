@@ -1,6 +1,5 @@
 """The worker's boot step: takes our queue, checks the set-up, and starts the dispatch."""
 
-import logging
 from typing import Any
 
 import click
@@ -11,12 +10,11 @@ from inbox_beat.bell import queue_named
 from inbox_core import Database, InboxError, InvalidSetting, Unavailable
 from inbox_core.lifecycle.lane import Lane
 from inbox_core.lifecycle.observers import Observers
+from inbox_core.log import logger
 from inbox_tasks.worker.dispatch import Dispatch, Parts
 from inbox_tasks.worker.drain import Drains
 from inbox_tasks.worker.events import FlowerEvents
 from inbox_tasks.worker.workarounds.reconnect import reconnect_promptly, restore_before_reconnecting
-
-logger = logging.getLogger("celery_inbox")
 
 # Celery's hard limit is the last resort against a handler that hangs while holding the GIL.
 _HARD_LIMIT_MARGIN = 30

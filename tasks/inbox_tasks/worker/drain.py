@@ -1,6 +1,5 @@
 """The drain task. Its message is only a doorbell: the work is in PostgreSQL."""
 
-import logging
 import os
 import time
 from collections.abc import Iterable
@@ -13,11 +12,10 @@ from inbox_beat.quiet import QUIET_TASK, keep_out_of_log
 from inbox_core import Database, InboxError
 from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.supervisor import supervise
+from inbox_core.log import logger
 from inbox_tasks.worker.flags import Flags
 from inbox_tasks.worker.routing import Routing
 from inbox_tasks.worker.workarounds.sigterm import sharing_warm_shutdown
-
-logger = logging.getLogger("celery_inbox")
 
 DRAIN = "inbox.drain"
 

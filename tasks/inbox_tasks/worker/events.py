@@ -8,7 +8,7 @@ from typing import Any
 from celery import Celery
 
 from inbox_core import Observation, Status
-from inbox_core.outbox.destinations.publisher import bounded, drop
+from inbox_core.kombu_connections import bounded, drop
 
 _EVENTS = {
     Status.RETRYABLE: "task-retried",

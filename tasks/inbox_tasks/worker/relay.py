@@ -1,6 +1,5 @@
 """Runs the relay beside a worker's pool, so that it waits for neither a slot nor the broker."""
 
-import logging
 import os
 import signal
 import threading
@@ -18,11 +17,10 @@ from celery.concurrency import prefork
 from inbox_core import InboxError, Outbox
 from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.supervisor import supervise
+from inbox_core.log import logger
 from inbox_core.outbox.relay import Relay
 from inbox_tasks.worker.flags import Flags
 from inbox_tasks.worker.workarounds.sigterm import sharing_warm_shutdown
-
-logger = logging.getLogger("celery_inbox")
 
 
 class RelayThreads:

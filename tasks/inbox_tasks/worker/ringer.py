@@ -1,6 +1,5 @@
 """Decides when a worker that sees due messages rings for another drain."""
 
-import logging
 import threading
 import time
 from collections import Counter
@@ -8,9 +7,8 @@ from collections.abc import Iterable
 
 from celery.worker import state
 
+from inbox_core.log import logger
 from inbox_tasks.worker.drain import DRAIN, Drains
-
-logger = logging.getLogger("celery_inbox")
 
 # After this long, a doorbell has gone to another worker or been lost.
 _ANSWER_WITHIN = 0.05
