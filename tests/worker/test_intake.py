@@ -1,12 +1,16 @@
 """Plain accept tasks are taken in batches, and acknowledged only after their commit."""
 
+import socket
+
 import pytest
+import redis
 from celery import Celery
+from kombu import serialization
 
 from inbox_core import Inbox
 from inbox_core.ingress.brokers import consuming
 from inbox_tasks import install
-from inbox_tasks.demo.servers import wait_until
+from inbox_tasks.demo.servers import Valkey, wait_until
 from tests.support.effects import message
 
 on_each_broker = pytest.mark.parametrize("broker", ["valkey", "rabbitmq"])
@@ -68,7 +72,14 @@ def test_two_readers_keep_what_is_bad_and_take_the_rest(shop, inbox, records, sq
     assert kept["invalid_message"].startswith(b"[[1, 2]")
 
 
-def test_a_call_that_needs_a_task_gets_one(shop, db):
+@pytest.fixture
+def own_serializer():
+    serialization.register("sealed", repr, None, "application/x-sealed")
+    yield "sealed"
+    serialization.unregister("sealed")
+
+
+def test_a_call_that_needs_a_task_gets_one(shop, db, own_serializer):
     def lands_in_intake(sent=None, settings=(), inbox=None, **options):
         app = Celery(set_as_current=False)
         app.conf.update(shop.settings | dict(settings))
@@ -85,7 +96,44 @@ def test_a_call_that_needs_a_task_gets_one(shop, db):
     assert not lands_in_intake(settings=backend)
     assert not lands_in_intake(settings={"task_routes": {"inbox.*": shop.default_queue}})
     assert not lands_in_intake(settings={"task_compression": "zlib"})
+    assert not lands_in_intake(settings={"task_protocol": 1})
+    assert not lands_in_intake(settings={"task_serializer": own_serializer})
     assert not lands_in_intake(countdown=1)
     assert not lands_in_intake(message(key="k"))
     assert not lands_in_intake(message(payload="x" * 40_000))
     assert not lands_in_intake(inbox=Inbox(db, max_pending=10))
+
+
+def accept_task(inbox, **settings):
+    app = Celery(set_as_current=False)
+    app.conf.update(settings)
+    return install(app, inbox).accept
+
+
+def test_a_redis_that_the_intake_has_filled_can_be_emptied(inbox, sql):
+    with Valkey() as broker, redis.Redis.from_url(broker.url) as client:
+        accept = accept_task(inbox, broker_url=broker.url)
+        for n in range(20):
+            accept.delay(message(n))
+        client.config_set("maxmemory", 1)
+
+        with consuming(inbox, accept.intake):
+            wait_until(lambda: client.llen(accept.intake.queue.name) == 0, "an empty queue", 10)
+
+    assert sql.count("inbox.receipts") == 20
+
+
+def test_the_intake_tries_each_of_the_brokers_urls(inbox, sql):
+    with Valkey() as broker, socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        urls = f"redis://127.0.0.1:{refusing.getsockname()[1]}/0;{broker.url}"
+        accept_task(inbox, broker_url=broker.url).delay(message())
+
+        with consuming(inbox, accept_task(inbox, broker_url=urls).intake):
+            wait_until(lambda: sql.count("inbox.receipts") == 1, "the receipt", 10)
+
+
+def test_an_app_that_signs_its_tasks_reads_no_intake(shop, inbox):
+    intake = accept_task(inbox, **shop.settings, task_serializer="auth").intake
+
+    assert intake.queue is None

@@ -10,8 +10,9 @@ from kombu import Queue
 
 from inbox_core import Inbox
 from inbox_core.inbox.wire import from_document
-from inbox_core.ingress.brokers import Incoming, RabbitMQ, Reader, Source, register
+from inbox_core.ingress.brokers import Incoming, RabbitMQ, register
 from inbox_core.ingress.brokers.loop import Loop
+from inbox_core.ingress.brokers.source import Reader, Source
 from inbox_tasks.accept.redis_list import RedisList, is_redis
 
 _decode = msgspec.json.Decoder(tuple[tuple[str], msgspec.Raw, msgspec.Raw]).decode
@@ -30,7 +31,9 @@ class Intake(Source):
 
     @cached_property
     def queue(self) -> Queue | None:
-        """None on a broker that we can't read ourselves. Celery isn't told of it."""
+        """None where we can't read the broker ourselves. Celery isn't told of it."""
+        if self.app.conf.task_serializer == "auth":  # We would take messages that aren't signed.
+            return None
         with self.app.connection_for_read() as connection:
             if connection.transport.driver_type == "amqp" or is_redis(connection):
                 return self.app.amqp.queues.new_missing(f"{self.beside}.accept")

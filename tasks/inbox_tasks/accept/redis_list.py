@@ -16,15 +16,16 @@ from kombu.transport.redis import Transport
 
 from inbox_core.ingress.brokers import Incoming
 from inbox_core.ingress.brokers.source import IDLE_WAIT
-from inbox_core.outbox.destinations.publisher import bounded, drop
+from inbox_core.kombu_connections import bounded, drop
 
 _TURN_MS = 2000
 _OUT_OF_TURN = 0.02
 
-# Readers take turns, or all would store the same messages. Only speed depends on that.
+# Readers take turns, or all would store the same messages. Only speed depends on that, so a SET
+# that fails counts as a turn: a full Redis refuses it, and has to be emptied all the more.
 _PEEK = """
 if redis.call('LLEN', KEYS[1]) == 0 then return {} end
-if not redis.call('SET', KEYS[2], ARGV[1], 'NX', 'PX', ARGV[2]) then return false end
+if not redis.pcall('SET', KEYS[2], ARGV[1], 'NX', 'PX', ARGV[2]) then return false end
 return redis.call('LRANGE', KEYS[1], -ARGV[3], -1)
 """
 _REMOVE = """
@@ -50,8 +51,8 @@ class RedisList:
     def __init__(self, connection: kombu.Connection, queue: kombu.Queue, batch: int) -> None:
         self._connection = bounded(connection)
         try:
-            channel = self._connection.ensure_connection(max_retries=0).default_channel
-            queue(channel).declare()
+            self._connection.ensure_connection(max_retries=len(connection.alt), interval_start=0)
+            channel = self._connection.default_channel
         except BaseException:
             drop(self._connection)
             raise

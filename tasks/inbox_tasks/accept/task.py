@@ -22,6 +22,8 @@ _PART_CHARACTERS = 4 * 1024 * 1024
 # A worker holds up to a thousand of these at once.
 _LARGEST_FOR_INTAKE = 32 * 1024
 _ABOUT_SENDING = {"connection", "producer", "retry", "retry_policy", "ignore_result"}
+# Any other may sign or encrypt, which the intake's plain JSON would undo.
+_PLAIN_SERIALIZERS = {"json", "msgpack", "pickle", "yaml"}
 _FOR_INTAKE = {"serializer": "json", "priority": 0}
 
 _OPTIONS = STORING_TASK | {
@@ -85,12 +87,14 @@ class _AcceptTask(StoringTask):
             return False
         is_plain = isinstance(given[0], Message) and given[0].key is None
         has_no_result = isinstance(self.backend, DisabledBackend)
-        router = self.app.amqp.router
+        conf, router = self.app.conf, self.app.amqp.router
         return (
             is_plain
             and len(documents[0]) <= _LARGEST_FOR_INTAKE
             and (has_no_result or options.get("ignore_result", self.ignore_result))
-            and not self.app.conf.task_compression
+            and conf.task_protocol == 2
+            and conf.task_serializer in _PLAIN_SERIALIZERS
+            and not conf.task_compression
             # A full consumer would hold up the others behind it.
             and not self.inbox.backlog.has_limits
             and not (router.routes and router.lookup_route(self.name, documents, {}, {}, self))
