@@ -12,7 +12,8 @@ from inbox_beat.ticks import add_reaper, add_relay, add_sweep, add_upkeep
 from inbox_core import Inbox, InvalidSetting, Outbox
 from inbox_core.content.names import checked
 from inbox_core.db.awaiting import AsyncTransaction
-from inbox_core.ingress.brokers import Source, register
+from inbox_core.ingress.brokers import register
+from inbox_core.ingress.brokers.source import Source
 from inbox_tasks.accept.intake import Intake
 from inbox_tasks.accept.task import add_accept_task
 from inbox_tasks.once.decorator import Once

@@ -5,7 +5,6 @@ from inbox_core.ingress.brokers.consuming import consuming, register
 from inbox_core.ingress.brokers.incoming import Incoming
 from inbox_core.ingress.brokers.kafka import Kafka
 from inbox_core.ingress.brokers.rabbitmq import RabbitMQ
-from inbox_core.ingress.brokers.source import Reader, Source
 from inbox_core.ingress.brokers.sqs import SQS
 
 __all__ = [
@@ -14,8 +13,6 @@ __all__ = [
     "Incoming",
     "Kafka",
     "RabbitMQ",
-    "Reader",
-    "Source",
     "consuming",
     "register",
 ]
