@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: test test-faults chaos sustained matrix packages chromium pgbouncer lint demo bench format
 
 test: lint packages
-	$(BIN)/pytest -n 3 --ignore=tests/faults $(ARGS)
+	$(BIN)/pytest -n 4 --ignore=tests/faults $(ARGS)
 
 test-faults: .venv/.dev
 	$(BIN)/pytest -n 3 tests/faults $(ARGS)

@@ -29,7 +29,8 @@ def url_of(server, name):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    # No test stops the machine, and dropping a database would wait for the disk.
+    with Postgres({"fsync": "off"}) as server:
         with psycopg.connect(server.url, autocommit=True) as admin:
             admin.execute("CREATE DATABASE migrated")
         template = Database(url_of(server, "migrated"))

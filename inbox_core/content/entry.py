@@ -52,15 +52,20 @@ def fill(content: Content, source: Any, volatile: Paths = ()) -> None:
     content.payload = payload.document.decode()
 
 
-def chunks(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """A statement's worth at a time, so that any number of items fit in memory."""
+def chunks(
+    items: Iterable[T], size_of: Callable[[T], int], first: int = _CHUNK_ITEMS
+) -> Iterator[list[T]]:
+    """A statement's worth at a time, so that any number of items fit in memory.
+
+    After a short `first`, each is twice as long.
+    """
     chunk: list[T] = []
-    size = 0
+    size, length = 0, first
     for item in items:
         chunk.append(item)
         size += size_of(item)
-        if len(chunk) == _CHUNK_ITEMS or size >= _CHUNK_BYTES:
+        if len(chunk) == length or size >= _CHUNK_BYTES:
             yield chunk
-            chunk, size = [], 0
+            chunk, size, length = [], 0, min(2 * length, _CHUNK_ITEMS)
     if chunk:
         yield chunk

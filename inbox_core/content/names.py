@@ -32,6 +32,8 @@ def checked(
     error: type[InboxError] = InvalidMessage,
 ) -> str:
     """The value, if PostgreSQL can store it as a name."""
+    if type(value) is str and 0 < len(value) <= limit and value.isascii() and "\0" not in value:
+        return value
     if not isinstance(value, str):
         raise error(f"{field} must be text, not {type(value).__name__}")
     if not value:

@@ -1,10 +1,19 @@
 """The seam between a statement and whatever runs it."""
 
+import itertools
+import re
 from functools import cache
-from typing import Any, NewType, Protocol
+from typing import Any, Protocol
 
-# SQL with `%s` for each parameter and `{schema}` for our schema.
-Statement = NewType("Statement", str)
+
+class Statement(str):
+    """SQL with `%s` for each parameter and `{schema}` for our schema."""
+
+
+class Scalar(Statement):
+    """One whose parameters are text or None, and whose result is one text, so needs no adapters."""
+
+
 Row = tuple[Any, ...]
 
 
@@ -17,3 +26,10 @@ class Executor(Protocol):
 @cache
 def in_schema(statement: Statement, schema: str) -> str:
     return statement.replace("{schema}", f'"{schema}"')
+
+
+@cache
+def numbered(statement: Statement, schema: str) -> str:
+    """With PostgreSQL's own `$1`, `$2`..."""
+    numbers = itertools.count(1)
+    return re.sub("%s", lambda _: f"${next(numbers)}", in_schema(statement, schema))

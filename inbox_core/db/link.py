@@ -3,17 +3,18 @@
 import select
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self, cast
 
 import psycopg
 import sqlalchemy as sa
-from psycopg import errors
+from psycopg import errors, generators
 from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
-from inbox_core.db.executor import Row, Statement, in_schema
+from inbox_core.db.executor import Row, Scalar, Statement, in_schema, numbered
 from inbox_core.db.pooler import notice_pooler
 from inbox_core.db.schema import MIGRATE_COMMAND
 from inbox_core.db.watchdog import hang_up, watchdog
@@ -33,9 +34,9 @@ class Link:
         self.schema = schema
         self.pooled = pooled
         self.driver = cast(psycopg.Connection[Any], self.pooled.driver_connection)
+        self.meanwhile: Callable[[], None] | None = None  # Called while a `Scalar` is on its way.
         self._restore = self.driver.autocommit, self.driver.read_only
-        self._cursor = psycopg.Cursor(self.driver, row_factory=tuple_row)
-        self.adapters = self._cursor.adapters
+        self._made_cursor: psycopg.Cursor[Row] | None = None
         self.is_behind_pooler = False
         self.backend = self.driver.pgconn.backend_pid
         self._ending = threading.RLock()
@@ -50,6 +51,12 @@ class Link:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def cursor(self) -> psycopg.Cursor[Row]:
+        if self._made_cursor is None:
+            self._made_cursor = psycopg.Cursor(self.driver, row_factory=tuple_row)
+        return self._made_cursor
 
     @property
     def broken(self) -> bool:
@@ -70,19 +77,21 @@ class Link:
         return self.driver.pgconn.transaction_status == TransactionStatus.INERROR
 
     def run(self, statement: Statement, *parameters: object, timeout: float = TIMEOUT) -> list[Row]:
-        with self._bounded(timeout):
+        with Bounded(self, timeout):
+            if type(statement) is Scalar:
+                return [(self._scalar(statement, parameters),)]
             self._prepare()
-            self._cursor.execute(in_schema(statement, self.schema), parameters or None)
-            return self._cursor.fetchall() if self._cursor.rownumber is not None else []
+            cursor = self.cursor.execute(in_schema(statement, self.schema), parameters or None)
+            return cursor.fetchall() if cursor.rownumber is not None else []
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Inside it, what is `run` commits together."""
-        with self._bounded(TIMEOUT):
+        with Bounded(self, TIMEOUT):
             self._prepare()
             self.begin()
         yield
-        with self._bounded(TIMEOUT):
+        with Bounded(self, TIMEOUT):
             self.commit()
 
     def begin(self, script: bytes = b"") -> None:
@@ -103,11 +112,7 @@ class Link:
         Only `cut` ends the wait, so the caller must be under a time-out.
         """
         with self.driver.lock:
-            result = self.driver.pgconn.exec_(script)
-        if result.status == ExecStatus.FATAL_ERROR:
-            if self.driver.closed:
-                raise psycopg.OperationalError(result.get_error_message())
-            raise errors.error_from_result(result)
+            self._check(self.driver.pgconn.exec_(script))
 
     def rollback(self) -> None:
         """End any open transaction, if need be by cutting the connection."""
@@ -154,7 +159,6 @@ class Link:
             if self.pooled.is_valid:
                 self.pooled.invalidate()
             return
-        self._cursor.close()
         autocommit, read_only = self._restore
         if self.driver.autocommit != autocommit:
             self.driver.autocommit = autocommit
@@ -170,22 +174,74 @@ class Link:
         if not self.driver.autocommit:
             self.driver.autocommit = True
 
-    @contextmanager
-    def _bounded(self, timeout: float) -> Iterator[None]:
-        watchdog.set(self.give_up, timeout)
+    def _scalar(self, statement: Scalar, texts: tuple[Any, ...]) -> str:
+        """Past psycopg's cursor, which would cost a quarter of an accept."""
+        driver, encoding = self.driver, self.driver.info.encoding
+        sql = numbered(statement, self.schema).encode()
+        values = [None if it is None else it.encode(encoding) for it in texts]
+        name = self._prepared(sql) if self.idle else None  # A miss would abort a transaction.
+        with driver.lock:
+            if name:
+                driver.pgconn.send_query_prepared(name, values)
+            else:
+                driver.pgconn.send_query_params(sql, values)
+            if self.meanwhile is not None:
+                driver.wait(generators.send(driver.pgconn))
+                self.meanwhile()
+            *_, result = driver.wait(generators.execute(driver.pgconn))
         try:
-            yield
-        except (errors.LockNotAvailable, errors.DeadlockDetected) as error:
+            self._check(result)
+        except errors.InvalidSqlStatementName:
+            # psycopg forgets all at a rollback. Where that happens once, it will keep happening.
+            self.pooled.info[sql] = None
+            return self._scalar(statement, texts)
+        return str(result.get_value(0, 0) or b"", encoding)
+
+    def _prepared(self, sql: bytes) -> bytes | None:
+        notes, driver = self.pooled.info, self.driver
+        if sql not in notes:
+            name = b"celery_inbox_%d" % len(notes)
+            notice_pooler(driver, notes)
+            if driver.prepare_threshold is None:
+                notes[sql] = None
+            else:
+                with driver.lock:
+                    driver.pgconn.send_prepare(name, sql)
+                    self._check(driver.wait(generators.execute(driver.pgconn))[-1])
+                notes[sql] = name
+        return cast(bytes | None, notes[sql])
+
+    def _check(self, result: PGresult) -> None:
+        if result.status == ExecStatus.FATAL_ERROR:
+            if self.driver.closed:
+                raise psycopg.OperationalError(result.get_error_message())
+            raise errors.error_from_result(result)
+
+
+class Bounded:
+    """Gives up on the link after a time-out, and turns the driver's errors into ours."""
+
+    def __init__(self, link: Link, timeout: float) -> None:
+        self._link, self._timeout = link, timeout
+
+    def __enter__(self) -> None:
+        watchdog.set(self._link.give_up, self._timeout)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        link = self._link
+        watchdog.clear(link.give_up)
+        if error is None:
+            return
+        if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected):
             raise Contended("another open transaction holds the same message") from error
-        except (psycopg.OperationalError, errors.ReadOnlySqlTransaction) as error:
-            cause = f"no answer within {timeout:g} s" if self._cut else str(error).splitlines()[0]
+        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction):
+            silence = f"no answer within {self._timeout:g} s"
+            cause = silence if link._cut else str(error).splitlines()[0]
             raise Unavailable(f"the database is unavailable: {cause}") from error
-        except (errors.InvalidSchemaName, errors.UndefinedTable) as error:
+        if isinstance(error, errors.InvalidSchemaName | errors.UndefinedTable):
             raise SchemaMismatch(
-                f"schema {self.schema} is missing or damaged: run `{MIGRATE_COMMAND}`"
+                f"schema {link.schema} is missing or damaged: run `{MIGRATE_COMMAND}`"
             ) from error
-        finally:
-            watchdog.clear(self.give_up)
 
 
 def _checkout(pool: sa.Pool) -> sa.PoolProxiedConnection:

@@ -8,7 +8,7 @@ from psycopg import sql
 from psycopg.pq import TransactionStatus
 
 from inbox_core.db.executor import Row, Statement
-from inbox_core.db.link import TIMEOUT, Link
+from inbox_core.db.link import TIMEOUT, Bounded, Link
 from inbox_core.db.transaction import Joined
 from inbox_core.errors import InvalidSetting, Unavailable
 
@@ -78,10 +78,10 @@ class _LentLink(Link):
             return super().run(statement, *parameters, timeout=timeout)
         with self._loan.turn:  # Two threads' savepoints would release each other.
             try:
-                with self._bounded(timeout):
+                with Bounded(self, timeout):
                     self.begin()
                 rows = super().run(statement, *parameters, timeout=timeout)
-                with self._bounded(timeout):
+                with Bounded(self, timeout):
                     self.send(self._put_back + _RELEASE)
                 self._is_open = False
                 return rows
@@ -89,7 +89,7 @@ class _LentLink(Link):
                 self.rollback()
 
     def begin(self, script: bytes = b"") -> None:
-        settings = self._cursor.execute(_READ_SETTINGS, [list(self._loan.settings)]).fetchall()
+        settings = self.cursor.execute(_READ_SETTINGS, [list(self._loan.settings)]).fetchall()
         self._put_back = b"".join(
             sql.SQL("SELECT set_config({}, {}, true);").format(*it).as_bytes(self.driver)
             for it in settings
@@ -107,7 +107,6 @@ class _LentLink(Link):
 
     def close(self) -> None:
         self.rollback()
-        self._cursor.close()
 
     _prepare = hand_over
 

@@ -76,7 +76,7 @@ def migration_script(schema: str) -> str:
     ]
     # Functions hold no data, so each has one home and is replaced at every upgrade.
     functions = "\n".join(_sql_files("functions")).replace(" PINNED", _PINNED)
-    functions = functions.replace("@schema@", f'"{schema}"')
+    functions = functions.replace("@schema@", f'"{schema}"').replace("@name@", schema)
     steps.append(f"IF _version < {VERSION} THEN\n{functions}END IF;\n")
     return _SCRIPT.format(schema=schema, steps="\n".join(steps))
 

@@ -1,11 +1,8 @@
 """Runs our statements inside a caller's transaction, of whichever library."""
 
-import itertools
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import psycopg
@@ -14,7 +11,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from sqlalchemy.orm import Session, scoped_session
 
-from inbox_core.db.executor import Row, Statement, in_schema
+from inbox_core.db.executor import Row, Statement, in_schema, numbered
 from inbox_core.errors import InvalidSetting
 
 
@@ -83,12 +80,10 @@ class _SqlAlchemy(Joined):
             self.address = address_of(self.driver)
 
     def run(self, statement: Statement, *parameters: object) -> list[Row]:
-        sql = in_schema(statement, self._schema)
+        sql = (numbered if self._is_asyncpg else in_schema)(statement, self._schema)
         try:
             with _unprepared(self.driver):
-                result = self._connection.exec_driver_sql(
-                    _numbered(sql) if self._is_asyncpg else sql, parameters
-                )
+                result = self._connection.exec_driver_sql(sql, parameters)
         except sa.exc.StatementError as error:
             error.hide_parameters = True
             raise
@@ -118,9 +113,3 @@ def _unprepared(driver: Any) -> Iterator[None]:
         yield
     finally:
         driver.prepare_threshold = threshold
-
-
-@cache
-def _numbered(sql: str) -> str:
-    numbers = itertools.count(1)
-    return re.sub("%s", lambda _: f"${next(numbers)}", sql)

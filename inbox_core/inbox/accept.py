@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from inbox_core.db.executor import Executor, Statement
+from inbox_core.db.executor import Executor, Scalar
 from inbox_core.errors import BacklogFull, Contended, IdentityConflict, InboxError
 from inbox_core.inbox.backlog import Backlog
-from inbox_core.inbox.entry import Entry
+from inbox_core.inbox.entry import Entry, joined
 from inbox_core.receipt import Receipt
 from inbox_core.status import Status
 
@@ -17,9 +17,9 @@ Result = Receipt | InboxError
 # How long one call waits, in all, for other transactions that hold its identities.
 _PATIENCE = 5.0
 _RECOUNTS = 5
+_PENDING, _QUEUED = Status.PENDING, Status.QUEUED
 
-_ACCEPT = Statement("SELECT {schema}.accept(%s::jsonb, %s)")
-_encode = msgspec.json.Encoder().encode
+_ACCEPT = Scalar("SELECT {schema}.accept(%s, %s, %s)")
 
 
 class Acceptance:
@@ -76,7 +76,7 @@ class Acceptance:
         lock_timeout = f"{wait * 1000:.0f}" if self._commits else None
         began_at = time.monotonic()
         try:
-            [(answers,)] = executor.run(_ACCEPT, _encode(entries).decode(), lock_timeout)
+            [(answers,)] = executor.run(_ACCEPT, *joined(entries), lock_timeout)
         except Contended:
             self._patience -= time.monotonic() - began_at
             raise
@@ -84,7 +84,7 @@ class Acceptance:
 
     def _result(self, entry: Entry, answer: Any) -> Result:
         if type(answer) is int:
-            return Receipt(answer, False, Status.PENDING if entry.key is None else Status.QUEUED)
+            return Receipt(answer, False, _PENDING if entry.key is None else _QUEUED)
         if answer is None:
             return self._held_keys.get(_key(entry)) or self._backlog.refusal(entry.consumer)
         id, status, same_content = answer

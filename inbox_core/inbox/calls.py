@@ -21,8 +21,9 @@ from inbox_core.inbox.transaction import HandlerTransaction
 from inbox_core.inbox.transactions import Transactions, ended
 from inbox_core.inbox.wrappers import call_within
 from inbox_core.lifecycle.callables import refuse_unrun
-from inbox_core.lifecycle.claim import Job, logger
+from inbox_core.lifecycle.claim import Job
 from inbox_core.lifecycle.failure import loggable
+from inbox_core.log import logger
 
 Failures = dict[int, BaseException]
 

@@ -1,5 +1,7 @@
 """A message once it is checked, in the form that the database takes."""
 
+import secrets
+
 from inbox_core.content.entry import Content, fill
 from inbox_core.content.names import MAX_ID_BYTES, checked
 from inbox_core.content.volatile import field_paths
@@ -32,3 +34,28 @@ def entry_or_error(message: Message) -> Entry | InvalidMessage:
         return entry_for(message)
     except InvalidMessage as error:
         return error
+
+
+def joined(entries: list[Entry]) -> tuple[str, str]:
+    """The text that `incoming` in accept.sql reads, and a separator that no field contains."""
+    fields: list[str] = []
+    for it in entries:
+        fields += (
+            it.message_id,
+            it.source,
+            it.consumer,
+            it.tenant,
+            it.type,
+            str(it.version),
+            it.fingerprint,
+            it.headers or "",
+            it.payload,
+            it.key or "",
+            "" if it.delay is None else repr(it.delay),
+            "" if it.last_id is None else str(it.last_id),
+        )
+    separator = "\x1f"  # JSON can't hold it, but a name can.
+    if (text := separator.join(fields)).count(separator) >= len(fields):
+        separator = f"<{secrets.token_hex()}>"
+        text = separator.join(fields)
+    return text, separator

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
 
@@ -12,21 +12,20 @@ from sqlalchemy.orm import sessionmaker
 import inbox_core.tracing as tracing
 from inbox_core.admin.inbox import InboxAdmin
 from inbox_core.admin.upkeep import retention
-from inbox_core.content.entry import chunks
 from inbox_core.content.names import checked, headers_document
 from inbox_core.content.patterns import checked_pattern
 from inbox_core.db.awaiting import AsyncTransaction
 from inbox_core.db.database import Database, Source
-from inbox_core.db.executor import Executor
 from inbox_core.db.transaction import Transaction
-from inbox_core.errors import BatchError, InboxError, InvalidSetting
+from inbox_core.errors import BatchError, InvalidSetting
 from inbox_core.inbox.accept import Acceptance, Result, only_receipt
+from inbox_core.inbox.acceptor import AdminAcceptor
 from inbox_core.inbox.backlog import Backlog
+from inbox_core.inbox.bulk import accept_all
 from inbox_core.inbox.consumer import Consumer
-from inbox_core.inbox.entry import Entry, entry_for, entry_or_error
+from inbox_core.inbox.entry import Entry, entry_for
 from inbox_core.inbox.group import MAX_GROUP
 from inbox_core.inbox.handlers import Handler
-from inbox_core.inbox.intake import AdminIntake
 from inbox_core.inbox.message import DEFAULT_CONSUMER, Message
 from inbox_core.inbox.session import Sessions
 from inbox_core.inbox.setup import Setup
@@ -34,10 +33,10 @@ from inbox_core.inbox.sharing import SharedCommits
 from inbox_core.inbox.tenancy import Tenancy
 from inbox_core.inbox.transaction import HandlerTransaction, SqlAlchemyTransaction
 from inbox_core.inbox.wrappers import Wrapper
-from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.flow import Flow
 from inbox_core.lifecycle.observers import Observation, Observers
 from inbox_core.lifecycle.policy import Policy
+from inbox_core.log import logger
 from inbox_core.options import Duration, count, seconds
 from inbox_core.receipt import Receipt
 
@@ -98,7 +97,7 @@ class Inbox:
         self.backlog = Backlog(None if max_pending is None else count("max_pending", max_pending))
         self._flows: dict[str, Flow] = {}
         self.retention = retention(keep_payloads=keep_payloads, keep_receipts=keep_receipts)
-        self.admin = InboxAdmin(self.db, AdminIntake(self.db, self.backlog))
+        self.admin = InboxAdmin(self.db, AdminAcceptor(self.db, self.backlog))
 
     def handler(
         self, type: str, *, group: int = 1, **options: Unpack[HandlerOptions]
@@ -141,32 +140,26 @@ class Inbox:
 
     def accept(self, message: Message, tx: Transaction | None = None) -> Receipt:
         """Store a message. It is committed on return or, with `tx`, when that commits."""
-        tx = self.db.current_transaction() if tx is None else tx
-        with _accepting(message) as entries, self._executor(tx) as executor:
-            results = Acceptance(self.backlog, commits=tx is None).store(executor, entries)
-        return only_receipt(results)
+        with _span(entry := entry_for(message), message):
+            tx = self.db.current_transaction() if tx is None else tx
+            if tx is None:
+                return only_receipt(self.store([_traced(entry, message)]))
+            acceptance = Acceptance(self.backlog, commits=False)
+            return only_receipt(acceptance.store(self.db.join(tx), [_traced(entry, message)]))
 
     async def accept_async(self, message: Message, tx: "AsyncTransaction | None" = None) -> Receipt:
         """`accept`, without blocking the event loop. If it is cancelled, it may still store."""
         if tx is not None:
             return await self.db.within(tx, partial(self.accept, message))
-        with _accepting(message) as entries:
-            results = await self.shared_commits().store(entries)
-        return only_receipt(results)
+        with _span(entry := entry_for(message), message):
+            return only_receipt(await self.shared_commits().store([_traced(entry, message)]))
 
     def accept_many(
         self, messages: Iterable[Message], tx: Transaction | None = None
     ) -> list[Receipt]:
         """Store every good message, then raise `BatchError` if any was refused."""
         tx = self.db.current_transaction() if tx is None else tx
-        results: list[Result] = []
-        acceptance = Acceptance(self.backlog, commits=tx is None)
-        for chunk in chunks(map(entry_or_error, messages), lambda it: getattr(it, "size", 0)):
-            stored: list[Result] = []
-            if entries := [item for item in chunk if type(item) is Entry]:
-                with self._executor(tx) as executor:
-                    stored = acceptance.store(executor, entries)[::-1]
-            results += [item if isinstance(item, InboxError) else stored.pop() for item in chunk]
+        results = accept_all(self.db, self.backlog, messages, tx)
         if any(type(result) is not Receipt for result in results):
             raise BatchError(results)
         return cast(list[Receipt], results)
@@ -203,9 +196,6 @@ class Inbox:
             for handler in consumer.handlers:
                 handler.read  # noqa: B018
 
-    def _executor(self, tx: Transaction | None) -> AbstractContextManager[Executor]:
-        return self.db.connect() if tx is None else nullcontext(self.db.join(tx))
-
     def _registrar(
         self,
         type: str,
@@ -237,10 +227,11 @@ class Inbox:
         return register
 
 
-@contextmanager
-def _accepting(message: Message) -> Iterator[list[Entry]]:
-    entry = entry_for(message)
-    with tracing.current.span("accept", entry.consumer, entry.type, [message.headers]):
-        if tracing.current.is_on:
-            entry.headers = headers_document({**message.headers, **tracing.current.headers()})
-        yield [entry]
+def _span(entry: Entry, message: Message) -> AbstractContextManager[object]:
+    return tracing.current.span("accept", entry.consumer, entry.type, [message.headers])
+
+
+def _traced(entry: Entry, message: Message) -> Entry:
+    if tracing.current.is_on:
+        entry.headers = headers_document({**message.headers, **tracing.current.headers()})
+    return entry

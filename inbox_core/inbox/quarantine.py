@@ -8,8 +8,8 @@ from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.errors import BatchError, InboxError, InvalidMessage
 from inbox_core.inbox.message import Message
-from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.failure import Failure
+from inbox_core.log import logger
 
 if TYPE_CHECKING:
     from inbox_core.inbox.inbox import Inbox

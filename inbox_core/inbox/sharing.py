@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -34,16 +34,18 @@ class SharedCommits:
         self._store = store
         self._waiting: deque[_Request] = deque()
         self._last_size = 0
-        self._writer: asyncio.Task[None] | None = None
-        self._commits: set[asyncio.Future[list[Result]]] = set()
+        self._loop = asyncio.get_running_loop()
+        self._commits = 0
+        self._latest: list[_Request] | None = None  # The batch that the next one waits for.
+        self._timer: asyncio.TimerHandle | None = None
         self._shared = ThreadPoolExecutor(_THREADS, "inbox-accept")
         self._alone = ThreadPoolExecutor(_THREADS, "inbox-accept-alone")
 
     async def store(self, entries: list[Entry], patience: float | None = None) -> list[Result]:
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         request = _Request(entries, loop.create_future())
         self._waiting.append(request)
-        self._writer = self._writer or loop.create_task(self._write())
+        self._write()
         results = await request.results
         if results is None:
             return await loop.run_in_executor(self._alone, self._store, entries, patience)
@@ -55,21 +57,30 @@ class SharedCommits:
                 results[at] = result
         return results
 
-    async def _write(self) -> None:
+    def _write(self) -> None:
+        while self._waiting and self._commits < _THREADS:
+            if self._latest is not None:
+                self._timer = self._timer or self._loop.call_later(_SLOW_COMMIT, self._stop_waiting)
+                return
+            if batch := self._take():
+                self._latest, self._commits = batch, self._commits + 1
+                self._shared.submit(self._commit, batch)
+
+    def _stop_waiting(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._latest = self._timer = None
+        self._write()
+
+    def _commit(self, batch: list[_Request]) -> None:
+        """In a thread."""
+        outcome: list[Result] | BaseException
         try:
-            while self._waiting:
-                if len(self._commits) == _THREADS:
-                    await asyncio.wait(self._commits, return_when=asyncio.FIRST_COMPLETED)
-                elif batch := self._take():
-                    entries = [entry for request in batch for entry in request.entries]
-                    commit = asyncio.get_running_loop().run_in_executor(
-                        self._shared, self._store, entries, 0
-                    )
-                    self._commits.add(commit)
-                    commit.add_done_callback(partial(self._answer, batch))
-                    await asyncio.wait([commit], timeout=_SLOW_COMMIT)
-        finally:
-            self._writer = None
+            outcome = self._store([entry for request in batch for entry in request.entries], 0)
+        except BaseException as error:
+            outcome = error
+        with suppress(RuntimeError):  # The loop has closed, so no one waits.
+            self._loop.call_soon_threadsafe(self._answer, batch, outcome)
 
     def _take(self) -> list[_Request]:
         # Senders wait for their replies, so batches would alternate between one and all the rest.
@@ -79,10 +90,10 @@ class SharedCommits:
         taken = [self._waiting.popleft() for _ in range(self._last_size)]
         return [request for request in taken if not request.results.cancelled()]
 
-    def _answer(self, batch: list[_Request], commit: asyncio.Future[list[Result]]) -> None:
-        self._commits.remove(commit)
-        error = commit.exception()
-        results = iter(() if error else commit.result())
+    def _answer(self, batch: list[_Request], outcome: list[Result] | BaseException) -> None:
+        self._commits -= 1
+        (self._stop_waiting if batch is self._latest else self._write)()
+        error, results = (None, iter(outcome)) if isinstance(outcome, list) else (outcome, iter(()))
         for request in batch:
             own = list(islice(results, len(request.entries)))
             if request.results.cancelled():

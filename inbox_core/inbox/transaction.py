@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
@@ -75,20 +75,22 @@ class SqlAlchemyTransaction(HandlerTransaction):
 
     def __init__(self, sessions: Sessions, transactions: Transactions) -> None:
         super().__init__(transactions, transactions.link.pooled)
-        self._db = transactions.db
+        self._engine = transactions.engine
         self._sessions = sessions
+        self._connection: _Connection | None = None
         self._session: HandlerSession | None = None
 
-    @cached_property
+    @property
     def connection(self) -> sa.Connection:
-        # A Connection that reconnected by itself would write outside the transaction.
-        pooled = cast(sa.PoolProxiedConnection, self._stand_in)
-        connection = _Connection(self._db.engine, pooled, _allow_revalidate=False)
-        connection.owner = weakref.proxy(self)
-        if options := self._sessions.execution_options():
-            connection.execution_options(**options)
-        connection.begin()
-        return connection
+        if self._connection is None:
+            # A Connection that reconnected by itself would write outside the transaction.
+            pooled: Any = self._stand_in
+            made = self._connection = _Connection(self._engine, pooled, _allow_revalidate=False)
+            made.owner = weakref.proxy(self)
+            if options := self._sessions.execution_options():
+                made.execution_options(**options)
+            made.begin()
+        return self._connection
 
     @property
     def session(self) -> HandlerSession:
@@ -101,7 +103,7 @@ class SqlAlchemyTransaction(HandlerTransaction):
         from sqlalchemy.ext.asyncio import AsyncConnection
 
         # An AsyncEngine would insist on an asynchronous driver.
-        engine: Any = SimpleNamespace(sync_engine=self._db.engine)
+        engine: Any = SimpleNamespace(sync_engine=self._engine)
         return AsyncConnection(engine, self.connection)
 
     @cached_property
@@ -128,8 +130,8 @@ class SqlAlchemyTransaction(HandlerTransaction):
         self._stand_in.on_commit = partial(keep, bool(session and session.dispatch.after_commit))
         if session is not None:
             session.really_commit()
-        elif "connection" in vars(self):
-            self.connection.commit()
+        elif self._connection is not None and self._connection.dispatch.commit:
+            self._connection.commit()
         else:
             self._stand_in.commit()
 

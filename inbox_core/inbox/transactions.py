@@ -30,7 +30,7 @@ class Transactions:
     def __init__(self, claim: Claim, tenancy: Tenancy | None) -> None:
         assert claim.link is not None
         self.link = claim.link
-        self.db = claim.db
+        self.db, self.engine = claim.db, claim.db.engine
         self._claim = claim
         self._tenancy = tenancy
         names = {"token": claim.token, "schema": claim.db.schema}
@@ -57,7 +57,7 @@ class Transactions:
         self.link.rollback()
 
     def complete(self, jobs: Sequence[Job], has_listeners: bool = False) -> None:
-        script = self._complete % id_array(job.id for job in jobs).encode()
+        script = self._complete % id_array([job.id for job in jobs]).encode()
         # Listeners mustn't run inside the next message's transaction.
         goes_on = not has_listeners and self._claim.has_more_than(len(jobs))
         try:

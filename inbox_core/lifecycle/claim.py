@@ -1,6 +1,5 @@
 """A claim as its worker holds it: the jobs that wait, those that run, and how each ends."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -17,9 +16,8 @@ from inbox_core.errors import PermanentError, Unavailable
 from inbox_core.lifecycle.failure import Failure, chain, loggable
 from inbox_core.lifecycle.observers import Observers
 from inbox_core.lifecycle.policy import Policy, is_disk_full
+from inbox_core.log import logger
 from inbox_core.status import Status
-
-logger = logging.getLogger("celery_inbox")
 
 # What a claim should hold. Little enough that other workers get their share of a backlog.
 CLAIM_SECONDS = 0.08
@@ -137,7 +135,7 @@ class Claim:
     def completed(self, jobs: Sequence[Job]) -> None:
         self.ended += len(jobs)
         with self._lock:
-            self._open.difference_update(job.id for job in jobs)
+            self._open.difference_update([job.id for job in jobs])
             self.running = ()
         for job in jobs:
             if job.troubled or self._observers.want_every_attempt:

@@ -1,6 +1,5 @@
 """Watches the database for due work. See wake.sql for the other half."""
 
-import logging
 import os
 import select
 import socket
@@ -11,13 +10,12 @@ from collections.abc import Callable, Sequence
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Statement
 from inbox_core.db.link import Link
-from inbox_core.errors import InboxError
+from inbox_core.errors import InboxError, Unavailable
 from inbox_core.lifecycle import pulses
 from inbox_core.lifecycle.floors import survey
 from inbox_core.lifecycle.lane import Lane, due_in
 from inbox_core.lifecycle.reaper import note_outage, reap
-
-logger = logging.getLogger("celery_inbox")
+from inbox_core.log import logger
 
 _FASTEST_POLL = 0.004
 _SLOWEST_POLL = 0.05
@@ -83,7 +81,8 @@ class Listener:
                     self._watch(link)
                     pulses.end_pulse(link, self._name)
             except Exception as error:
-                note_outage(self._db)
+                if isinstance(error, Unavailable):
+                    note_outage(self._db)
                 if str(error) != reported:
                     unexpected = not isinstance(error, InboxError)
                     logger.warning("the listener will reconnect: %s", error, exc_info=unexpected)

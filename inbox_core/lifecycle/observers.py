@@ -1,6 +1,5 @@
 """Tells the application how attempts end, in a way that can't change how they do."""
 
-import logging
 import os
 import queue
 import threading
@@ -11,9 +10,8 @@ from dataclasses import dataclass
 from inbox_core.db.database import Database
 from inbox_core.lifecycle.callables import check_callable, name_of
 from inbox_core.lifecycle.names import Box, split_lane
+from inbox_core.log import logger
 from inbox_core.status import Status
-
-logger = logging.getLogger("celery_inbox")
 
 _BACKLOG = 10_000
 

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 from inbox_core.db.database import Database
 from inbox_core.db.executor import Executor, Statement
 from inbox_core.errors import Unavailable
-from inbox_core.lifecycle.claim import logger
 from inbox_core.lifecycle.observers import Observers
+from inbox_core.log import logger
 from inbox_core.status import Status
 
 _REAP = Statement("""

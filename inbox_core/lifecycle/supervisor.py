@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from inbox_core.db.link import TIMEOUT
 from inbox_core.errors import TimedOut, Unavailable
-from inbox_core.lifecycle.claim import CLAIM_SECONDS, Claim, logger
+from inbox_core.lifecycle.claim import CLAIM_SECONDS, Claim
 from inbox_core.lifecycle.drain import Drain
 from inbox_core.lifecycle.runner import Runner
+from inbox_core.log import logger
 
 _INTERVAL = 0.05
 _LEAST_PATIENCE = 2.0

@@ -81,3 +81,41 @@ def test_an_open_transaction_holds_up_only_its_own_message_and_that_keys_later_o
     assert refused == [False, True, True, False]
     assert raised.value.retryable
     assert [it.duplicate for it in inbox.accept_many(batch)] == [True, False, False, True]
+
+
+@pytest.mark.parametrize("tenant", [None, "a\x1fb"])
+def test_alone_and_in_a_batch_a_message_is_stored_alike(inbox, sql, tenant):
+    options = {"tenant": tenant, "version": 3, "headers": {"é": "\x1f"}, "payload": ["\x1f", "é"]}
+    inbox.accept(message("alone \x1f", **options))
+    inbox.accept_many([message("other"), message("in company \x1f", **options)])
+
+    alone, _, in_company = sql.column("""
+        SELECT to_jsonb(r) || to_jsonb(w) - '{id, ready_at}'::text[]
+        FROM inbox.receipts AS r JOIN inbox.work AS w USING (id) ORDER BY id
+    """)
+
+    differing = {name for name in alone if alone[name] != in_company[name]}
+    assert differing == {"id", "accepted_at", "message_id"}
+    assert (alone["message_id"], alone["tenant"]) == ("alone \x1f", tenant or "")
+
+
+def test_a_long_list_keeps_its_order_and_each_messages_own_delay(inbox, sql):
+    sent = [message(999 - n, key="k", delay=1000 * n or None) for n in range(600)]
+    sent[80] = message("\0")
+
+    with pytest.raises(BatchError) as raised:
+        inbox.accept_many(sent)
+
+    assert list(raised.value.errors) == [80]
+    assert sql("""
+        SELECT message_id::int, coalesce(round(extract(epoch FROM due_at - now()) / 1000), 0)
+        FROM inbox.receipts JOIN inbox.work USING (id) ORDER BY id
+    """) == [(999 - n, n) for n in range(600) if n != 80]
+
+
+def test_accept_outlives_the_applications_rollback_on_a_shared_connection(inbox, db):
+    inbox.accept(message("first"))
+    with db.engine.connect() as theirs:
+        theirs.exec_driver_sql("DEALLOCATE ALL")
+
+    assert not inbox.accept(message("second")).duplicate

@@ -130,6 +130,7 @@ class Run:
             return False
         settings = self._cluster.settings
         queues = [settings.celery("shop")["task_default_queue"]]
+        queues += [self._sender.intake_queue]
         queues += [settings.queue_into(stage).name for stage in STAGES]
         with kombu.Connection(settings.rabbitmq) as broker, self._cluster.connect() as db:
             declare = broker.default_channel.queue_declare

@@ -2,6 +2,7 @@
 
 import socket
 
+import psycopg
 import pytest
 import redis
 from celery import Celery
@@ -137,3 +138,20 @@ def test_an_app_that_signs_its_tasks_reads_no_intake(shop, inbox):
     intake = accept_task(inbox, **shop.settings, task_serializer="auth").intake
 
     assert intake.queue is None
+
+
+def test_an_identity_that_an_open_transaction_holds_stalls_no_other(
+    shop, inbox, url, sql, monkeypatch
+):
+    monkeypatch.setattr("inbox_core.inbox.accept._PATIENCE", 0.1)
+    intake = shop.tasks.accept.intake
+    with psycopg.connect(url) as holder, consuming(inbox, intake):
+        inbox.accept(message("held"), holder)
+        shop.tasks.accept.delay(message("held"))
+        wait_until(lambda: shop.waiting_in(shop.default_queue), "it to become an ordinary task")
+        shop.tasks.accept.delay(message("behind"))
+        wait_until(lambda: sql.count("inbox.receipts"), "the next")
+        holder.rollback()
+
+    shop.worker(pool="solo")
+    assert shop.settled(2) == ["behind", "held"]

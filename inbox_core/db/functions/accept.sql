@@ -1,75 +1,109 @@
 -- The inbox's side: storing messages, and reading claimed ones back.
 
--- `_batch` is a JSON array of messages. The result has an entry for each, in order: the id of a new
--- receipt, or [id, status, whether the content is the same] of the one that has its identity.
--- A new message whose id is past its `last_id` isn't stored, and its entry is null.
-CREATE OR REPLACE FUNCTION accept(_batch jsonb, _lock_timeout text) RETURNS text
+-- Messages come as one text: their fields in this order, with '' for none. JSON would cost a fifth
+-- more to read, and far more with large payloads.
+CREATE OR REPLACE FUNCTION incoming(_fields text[], _ids bigint[]) RETURNS TABLE (
+    id bigint, message_id text, source text, consumer text, tenant text, type text,
+    version integer, fingerprint bytea, headers text, payload text, key text, delay float8,
+    last_id bigint
+) LANGUAGE sql IMMUTABLE AS $$
+    SELECT _ids[at / 12 + 1], _fields[at + 1], _fields[at + 2], _fields[at + 3],
+           coalesce(_fields[at + 4], ''), _fields[at + 5], _fields[at + 6]::integer,
+           decode(_fields[at + 7], 'hex'), _fields[at + 8], _fields[at + 9], _fields[at + 10],
+           _fields[at + 11]::float8, _fields[at + 12]::bigint
+    FROM generate_series(0, cardinality(_fields) - 1, 12) AS at
+$$;
+
+-- The result is a JSON array with an entry for each message, in order: the id of a new receipt, or
+-- [id, status, whether the content is the same] of the one that has its identity. A new message
+-- whose id is past its `last_id` isn't stored, and its entry is null.
+CREATE OR REPLACE FUNCTION accept(_batch text, _separator text, _lock_timeout text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    _fields text[] := string_to_array(_batch, _separator, '');
+    _id bigint;
+BEGIN
+    IF _lock_timeout IS NOT NULL THEN
+        _lock_timeout := set_config('lock_timeout', _lock_timeout, true);
+    END IF;
+    -- One new message with no key, delay or limit needs none of the general case, whose plans and
+    -- settings take longer to start than this takes in all.
+    IF cardinality(_fields) = 12 AND num_nulls(_fields[10], _fields[11], _fields[12]) = 3 THEN
+        INSERT INTO @schema@.receipts (
+            id, message_id, source, consumer, tenant, type, version, fingerprint, headers, payload
+        ) VALUES (
+            nextval('@schema@.work_ids'), _fields[1], _fields[2], _fields[3],
+            coalesce(_fields[4], ''), _fields[5], _fields[6]::integer, decode(_fields[7], 'hex'),
+            _fields[8], _fields[9]
+        )
+        ON CONFLICT ON CONSTRAINT receipts_identity DO NOTHING
+        RETURNING id INTO _id;
+        IF FOUND THEN
+            INSERT INTO @schema@.work (id, lane, tenant, size, status) VALUES (
+                _id, 'inbox:' || _fields[3], coalesce(_fields[4], ''), octet_length(_fields[9]),
+                'pending'
+            );
+            PERFORM @schema@.wake();
+            RETURN '[' || _id || ']';
+        END IF;
+        RETURN @schema@.answers(_fields, '{0}');
+    END IF;
+    RETURN @schema@.accept_all(_fields);
+END $$;
+
+CREATE OR REPLACE FUNCTION accept_all(_fields text[]) RETURNS text
 LANGUAGE plpgsql PINNED AS $$
 DECLARE
     -- Ids go out in input order, since that is the order within a key.
     _ids bigint[] := ARRAY(
-        SELECT nextval('work_ids') FROM generate_series(1, jsonb_array_length(_batch))
+        SELECT nextval('work_ids') FROM generate_series(1, cardinality(_fields), 12)
     );
     _new new_work[];
 BEGIN
-    IF _lock_timeout IS NOT NULL THEN
-        PERFORM set_config('lock_timeout', _lock_timeout, true);
-    END IF;
-
-    WITH incoming AS (
-        SELECT * FROM ROWS FROM (
-            unnest(_ids),
-            jsonb_to_recordset(_batch) AS (
-                message_id text, source text, consumer text, tenant text, type text,
-                version integer, key text, delay float8, fingerprint text, headers text,
-                payload text, last_id bigint
-            )
-        ) AS message (id)
-    ), stored AS (
+    WITH stored AS (
         -- Every batch takes identities in the same order, so two can't deadlock.
         INSERT INTO receipts (
             id, message_id, source, consumer, tenant, type, version, key, fingerprint, headers,
             payload
         )
-        SELECT id, message_id, source, consumer, tenant, type, version, key,
-               decode(fingerprint, 'hex'), headers, payload
-        FROM incoming
+        SELECT id, message_id, source, consumer, tenant, type, version, key, fingerprint, headers,
+               payload
+        FROM incoming(_fields, _ids)
         WHERE id <= coalesce(last_id, id)
         ORDER BY message_id COLLATE "C", source COLLATE "C", consumer COLLATE "C",
                  tenant COLLATE "C", id
         ON CONFLICT ON CONSTRAINT receipts_identity DO NOTHING
-        RETURNING id
+        RETURNING id, consumer, tenant, 12 * (width_bucket(id, _ids) - 1) AS at
     )
-    SELECT array_agg((id, 'inbox:' || consumer, tenant, key, octet_length(payload), delay)::new_work)
-    INTO _new FROM incoming
-    WHERE (id IN (SELECT id FROM stored)) IS TRUE;  -- as a hash look-up, never a nested loop
+    SELECT array_agg((
+        id, 'inbox:' || consumer, tenant, _fields[at + 10], octet_length(_fields[at + 9]),
+        _fields[at + 11]::float8
+    )::new_work)
+    INTO _new FROM stored;
     PERFORM add_work(_new);
+    RETURN CASE WHEN cardinality(_new) = cardinality(_ids) THEN to_json(_ids)::text
+                ELSE answers(_fields, _ids) END;
+END $$;
 
-    IF cardinality(_new) = cardinality(_ids) THEN
-        RETURN to_json(_ids);
-    END IF;
-
-    -- Only a new statement sees a receipt that was committed while the insert waited for it.
+-- Only a new statement sees a receipt that was committed while the insert waited for it.
+CREATE OR REPLACE FUNCTION answers(_fields text[], _ids bigint[]) RETURNS text
+LANGUAGE plpgsql PINNED AS $$
+BEGIN
     RETURN (
         SELECT json_agg((
-            SELECT CASE WHEN id = message.new_id THEN to_json(id) ELSE json_build_array(
+            SELECT CASE WHEN id = message.id THEN to_json(id) ELSE json_build_array(
                 id,
                 coalesce(
                     (SELECT status FROM work WHERE work.id = receipts.id),
                     (SELECT status FROM outcomes WHERE outcomes.id = receipts.id)
                 ),
-                fingerprint = decode(message.fingerprint, 'hex')
+                fingerprint = message.fingerprint
             ) END
             FROM receipts
             WHERE (message_id, source, consumer, tenant)
                 = (message.message_id, message.source, message.consumer, message.tenant)
-        ) ORDER BY new_id)
-        FROM ROWS FROM (
-            unnest(_ids),
-            jsonb_to_recordset(_batch) AS (
-                message_id text, source text, consumer text, tenant text, fingerprint text
-            )
-        ) AS message (new_id)
+        ) ORDER BY message.id)
+        FROM incoming(_fields, _ids) AS message
     );
 END $$;
 

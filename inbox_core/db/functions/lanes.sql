@@ -38,6 +38,9 @@ BEGIN
                AND NOT alone
              ORDER BY lane LIMIT 1),
             (SELECT lane FROM work
+             WHERE lane > _lane AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
+             ORDER BY lane LIMIT 1),
+            (SELECT lane FROM work
              WHERE lane > _lane AND status IN ('pending', 'retryable') AND due_at IS NOT NULL
              ORDER BY lane LIMIT 1),
             (SELECT lane FROM key_hints WHERE lane > _lane ORDER BY lane LIMIT 1)

@@ -4,15 +4,15 @@
 -- stays silent, and no listener can fall asleep until that transaction has ended.
 
 CREATE OR REPLACE FUNCTION gate() RETURNS bigint
-LANGUAGE sql STABLE AS $$
-    SELECT hashtextextended('celery-inbox gate ' || current_schema(), 0)
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended('celery-inbox gate @name@', 0)
 $$;
 
 CREATE OR REPLACE FUNCTION wake() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT pg_try_advisory_xact_lock_shared(gate()) THEN
-        PERFORM pg_notify(current_schema(), '');
+    IF NOT pg_try_advisory_xact_lock_shared(@schema@.gate()) THEN
+        PERFORM pg_notify('@name@', '');
     END IF;
 END $$;
 

@@ -52,6 +52,14 @@ CREATE TABLE events (
     CONSTRAINT events_identity UNIQUE (event_id, tenant)
 );
 
+-- The default compression takes longer than all the rest of storing a 10 kB payload.
+DO $lz4$ BEGIN
+    ALTER TABLE receipts ALTER payload SET COMPRESSION lz4;
+    ALTER TABLE events ALTER payload SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL;
+END $lz4$;
+
 CREATE INDEX events_receipt ON events (receipt_id) WHERE receipt_id IS NOT NULL;
 
 CREATE TABLE deliveries (

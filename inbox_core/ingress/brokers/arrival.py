@@ -17,7 +17,7 @@ class Arrival:
     """With neither a `message` nor an `error`, the mapping has ignored it."""
 
     def __init__(self, source: Source, incoming: Incoming) -> None:
-        self._source, self._incoming = source, incoming
+        self._source, self.incoming = source, incoming
         self.message: Message | None = None
         self.error: InboxError | None = None
         self.keyed: Entry | None = None
@@ -33,7 +33,7 @@ class Arrival:
 
     def refused(self) -> Refused:
         """With its tenant and its key, as far as they can be told."""
-        source, incoming, message = self._source, self._incoming, self.message
+        source, incoming, message = self._source, self.incoming, self.message
         refused = Refused(source.name, incoming.body, None, incoming.envelope)
         with suppress(Exception):
             tenant = message.tenant if message else source.tenant_of(incoming)
@@ -45,7 +45,7 @@ class Arrival:
 
     def _mark(self, refused: Refused) -> bytes:
         """Tells apart two with the same body. Two that are taken for copies lose one of them."""
-        source, incoming, message = self._source, self._incoming, self.message
+        source, incoming, message = self._source, self.incoming, self.message
         events = {name: it for name, it in incoming.headers.items() if name.startswith("event_")}
         mark: list[object] = [refused.tenant, refused.lane, refused.key, events]
         mark += [incoming.id, incoming.type, incoming.key]

@@ -84,8 +84,10 @@ class Batch:
             self.left[: len(run)] = [run[at] for at in batch.errors]
             for at, refusal in batch.errors.items():
                 run[at].error = None if refusal.retryable else refusal
-            if batch.retryable:
+            waiting = [run[at] for at, refusal in batch.errors.items() if refusal.retryable]
+            if waiting and not self._source.pass_on([it.incoming for it in waiting]):
                 raise
+            self.left = [it for it in self.left if it not in waiting]
         else:
             del self.left[: len(run)]
 

@@ -2,7 +2,7 @@
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -53,6 +53,10 @@ class Source(ABC):
 
     @abstractmethod
     def open(self) -> Reader: ...
+
+    def pass_on(self, waiting: Sequence[Incoming]) -> bool:
+        """Send elsewhere what can't be stored yet, if it needn't hold up what is behind it."""
+        return False
 
     def explain(self, error: BaseException) -> str | None:
         """The part of a client's error that is sure to hold no credential."""

@@ -70,7 +70,7 @@ class DjangoDatabase(Database):
     def connect(self, *, reserve: bool = False) -> Link:
         link = super().connect(reserve=reserve)
         for name, loader in _LOADERS.items():
-            link.adapters.register_loader(name, loader)
+            link.cursor.adapters.register_loader(name, loader)
         return link
 
     def join(self, tx: Transaction | None) -> Joined:

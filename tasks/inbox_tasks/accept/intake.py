@@ -1,6 +1,7 @@
 """The queue of plain accept tasks, as a source. Its messages are Celery's, but no task runs."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -47,6 +48,14 @@ class Intake(Source):
         thread = threading.Thread(target=run, name="inbox-intake", daemon=True)
         thread.start()
         return thread
+
+    def pass_on(self, waiting: Sequence[Incoming]) -> bool:
+        """As ordinary tasks, which wait at the back of their queue."""
+        with self.app.connection_for_write(transport_options={"confirm_publish": True}) as own:
+            for incoming in waiting:
+                document = incoming.body.decode()
+                self.app.tasks[self.name].apply_async([document], connection=own, confirm_timeout=5)
+        return True
 
     def open(self) -> Reader:
         connection = self.app.connection_for_read()

@@ -15,7 +15,7 @@ from inbox_core.inbox.wire import from_document
 from inbox_core.receipt import Receipt
 
 
-class AdminIntake:
+class AdminAcceptor:
     def __init__(self, db: Database, backlog: Backlog) -> None:
         self._db, self._backlog = db, backlog
         self.mappings: dict[str, Callable[[bytes, str], Message]] = {}
