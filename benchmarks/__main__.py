@@ -10,16 +10,17 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from benchmarks.chart import chart
 from benchmarks.targets import TARGETS
 from inbox_tasks.demo.servers import Postgres, RabbitMQ, Valkey
 
+# Each runs on Valkey, unless its name says otherwise.
 BENCHMARKS = [
-    *("recipe", "inbox", "peer", "sharing", "order", "outbox", "operate"),
-    *("ingress", "webhooks", "styles"),
+    *("recipe", "inbox", "peer", "bare", "delay", "recipe@rabbitmq", "delay@rabbitmq", "sharing"),
+    *("styles", "order", "inputs", "distance", "outbox", "ingress", "webhooks", "operate", "scale"),
 ]
 LONG = ["overload", "snapshot"]
 NEED_RABBITMQ = {"outbox", "ingress"}
-BROKERS = {"valkey": Valkey, "rabbitmq": RabbitMQ}
 
 MEASURE = """
 import importlib, json, sys
@@ -47,8 +48,7 @@ def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
 
 
-def report(samples):
-    medians = {name: statistics.median(values) for name, values in samples.items()}
+def report(samples, medians):
     for name, values in samples.items():
         spread = f"{number(min(values))} to {number(max(values))}"
         print(f"{name:58} {number(medians[name]):>8}   ({spread})")
@@ -66,16 +66,20 @@ def main():
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default {BENCHMARKS}; also {LONG}")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--broker", choices=BROKERS, default="valkey")
+    parser.add_argument("--chart", type=Path, help="where to write an SVG, after a whole run")
     options = parser.parse_args()
     samples = defaultdict(list)
     for round in range(1, options.rounds + 1):
         for name in options.names or BENCHMARKS:
             print(f"round {round}: {name}", file=sys.stderr)
-            broker = RabbitMQ if name in NEED_RABBITMQ else BROKERS[options.broker]
-            for figure, value in measure(name, broker).items():
+            module, _, broker = name.partition("@")
+            is_amqp = broker == "rabbitmq" or name in NEED_RABBITMQ
+            for figure, value in measure(module, RabbitMQ if is_amqp else Valkey).items():
                 samples[f"{name}: {figure}"].append(value)
-    report(samples)
+    medians = {name: statistics.median(values) for name, values in samples.items()}
+    report(samples, medians)
+    if options.chart:
+        options.chart.write_text(chart(medians))
 
 
 main()

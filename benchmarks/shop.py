@@ -94,6 +94,19 @@ def slow(order, ctx):
         raise RuntimeError("once")
 
 
+@inbox.handler("flaky", retry_base=0)
+def flaky(order, ctx):
+    ctx.connection.execute(workload.EFFECT, order)
+    if order["amount"] % 10 == 0 and ctx.attempt == 1:
+        raise RuntimeError("once")
+
+
+@inbox.handler("waits")
+def waits(order, ctx):
+    time.sleep(0.1)
+    ctx.connection.execute(workload.EFFECT, order)
+
+
 @app.task
 def occupy(seconds):
     time.sleep(seconds)

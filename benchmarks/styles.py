@@ -1,4 +1,4 @@
-"""asyncio, Django and `tasks.once`, each beside its synchronous SQLAlchemy counterpart."""
+"""asyncio and Django, each beside its synchronous SQLAlchemy counterpart."""
 
 import asyncio
 import itertools
@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import sessionmaker
 
 from benchmarks import workload
-from benchmarks.shop import accept_all, handled_per_second, inbox, message, once
+from benchmarks.shop import accept_all, handled_per_second, inbox, message
 from benchmarks.workload import orders, per_second
 
 ACCEPTS, HANDLED = 2000, 8000
@@ -65,7 +65,3 @@ def measure():
     ]:
         accept_all(orders(HANDLED, next(starts)), type)
         yield name, handled_per_second(HANDLED, f"benchmarks.{app}")
-
-    for order in orders(3000):
-        once.delay(order)
-    yield "once.delay to effect", handled_per_second(3000)

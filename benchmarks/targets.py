@@ -11,8 +11,20 @@ class Target(NamedTuple):
 
 
 TARGETS = [
-    Target("inbox: handle", "recipe: handle", at_least=3),
-    Target("inbox: idle ms, median", at_most=15),
+    Target("inbox: handle", "recipe: handle", at_least=4),
+    Target("inbox: accept", "peer: enqueue", at_least=1.3),
+    Target("inbox: accept, 8 producers", "inbox: accept", at_least=1),
+    Target("inbox: accept_many", "peer: enqueue many", at_least=1.5),
+    Target("delay: accept.delay to effect", "recipe: handle", at_least=1.3),
+    Target("delay@rabbitmq: accept.delay to effect", "recipe@rabbitmq: handle", at_least=2),
+    Target("delay: accept_many.delay to effect", "recipe: handle", at_least=3.5),
+    Target("inbox: idle ms, median", at_most=10),
+    Target("inbox: idle ms, p99", at_most=50),
+    Target("inbox: idle CPU, %", at_most=3),
+    Target("scale: handle, 5 million receipts", "scale: handle, fresh", at_least=0.85),
+    Target("scale: accept_many, 5 million receipts", "scale: accept_many, fresh", at_least=0.85),
+    Target("scale: handle, backlog of a million", "scale: handle, fresh", at_least=0.85),
+    Target("inputs: child MB, 10 kB", at_most=120),
     Target("order: quiet tenant's ms, p95", at_most=250),
     Target("order: beside 100,000 blocked", "order: no keys", at_least=0.9),
     Target("order: 1,000 keys", "order: no keys", at_least=0.7),

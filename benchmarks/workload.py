@@ -9,6 +9,7 @@ import re
 import statistics
 import sys
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -58,6 +59,12 @@ def python(*arguments):
 def worker(module, *arguments):
     quick = ["--without-mingle", "--without-gossip"]
     return python("-m", "celery", "-A", module, "worker", f"-c{PROCESSES}", *quick, *arguments)
+
+
+@contextmanager
+def workers(module, count, *arguments):
+    with ExitStack() as stack:
+        yield [stack.enter_context(worker(module, f"-nw{n}", *arguments)) for n in range(count)]
 
 
 def beat(module):

@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -52,6 +54,18 @@ def setup(plugin: "Plugin") -> None:
     plugin.add_autogenerate_comparator(
         _hide_our_tables, "autogenerate", qualifier="postgresql", priority=DispatchPriority.FIRST
     )
+
+
+class _Plugin(ModuleType):
+    """Alembic wants a module, but before 1.20.1 it iterated over it, and failed to import."""
+
+    setup = staticmethod(setup)
+
+    def __iter__(self) -> Iterator[ModuleType]:
+        yield self
+
+
+plugin = _Plugin(__name__)
 
 
 def _hide_our_tables(context: "AutogenContext", _: object) -> "PriorityDispatchResult":

@@ -33,11 +33,11 @@ class Tasks:
     accept: Any
     accept_many: Any
 
-    def __init__(self, app: Celery, inbox: Inbox | None, outbox: Outbox) -> None:
-        self.inbox = inbox
+    def __init__(self, app: Celery, intake: Intake | None, outbox: Outbox) -> None:
+        self.inbox = inbox = intake.inbox if intake else None
         self.outbox = outbox
         self.sources: dict[str, Source] = {}
-        self.once = Once(app, inbox)
+        self.once = Once(app, intake)
         self.enqueue = Enqueue(app, outbox, self.once.workflows)
         self.databases = list(dict.fromkeys(box.db for box in (inbox, outbox) if box))
 
@@ -78,14 +78,14 @@ def install(
         raise InvalidSetting("sources need an inbox to store their messages in")
     named = register(inbox, sources) if inbox else {}
 
-    tasks = app.celery_inbox = Tasks(app, inbox, outbox)
+    intake = Intake(app, inbox, queue) if inbox else None
+    tasks = app.celery_inbox = Tasks(app, intake, outbox)
     tasks.sources = named
     for relay in outbox.relays.values():
         if isinstance(relay.destination, CeleryTask) and relay.destination.app is None:
             relay.destination.app = app
-    bell, flags, drains, intake = Bell(app), Flags(), None, None
-    if inbox and routing:
-        intake = Intake(app, inbox, queue)
+    bell, flags, drains = Bell(app), Flags(), None
+    if inbox and intake and routing:
         add_accept = partial(add_accept_task, app, inbox, intake, unordered_keys=unordered_keys)
         tasks.accept, tasks.accept_many = add_accept(many=False), add_accept(many=True)
         drains = Drains(app, bell, inbox.db, routing, flags)

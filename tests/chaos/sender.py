@@ -36,6 +36,7 @@ class Sender:
         self._chunk = max(_TRICKLE, min(round(rate * _TICK), _LARGEST_CHUNK))
         self._payments, self._chance = payments(seed), random.Random(f"duplicates {seed}")
         self._app, self._tasks = app_of("shop", settings, inbox_of("shop", settings))
+        self.intake_queue = self._tasks.accept.intake.queue.name
         self._queue = settings.queue_into("shop").name
         self._connection = None
         self._stopping = threading.Event()

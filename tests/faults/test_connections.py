@@ -36,8 +36,8 @@ ACCEPTING = {
     "after the handshake": b"pg_backend_pid",
     "first queries": b"pg_catalog.version",
     "first queries, own Engine": b"pg_catalog.version",
-    "accept": b".accept(",
-    "accept's answer": b".accept(",
+    "accept": b"\x1fdefault\x1f",
+    "accept's answer": b"\x1fdefault\x1f",
 }
 WORKING = {
     "listener asleep": None,

@@ -4,6 +4,7 @@ import os
 import time
 from signal import SIGCONT, SIGSTOP
 
+import psutil
 import pytest
 
 from inbox_tasks.demo.servers import wait_until
@@ -49,6 +50,17 @@ def others_get_on(shop, finished):
     return effects
 
 
+def tree_of(worker):
+    return [worker.pid, *(it.pid for it in psutil.Process(worker.pid).children())]
+
+
+def freeze(*pids):
+    """Its other threads run on until the one that takes the signal has had the CPU."""
+    for pid in pids:
+        os.kill(pid, SIGSTOP)
+    wait_until(lambda: all(psutil.Process(it).status() == "stopped" for it in pids), "the freeze")
+
+
 def assert_works_again(shop, inbox, sql):
     """With its one slot, it has dealt with what it held by the time that it runs another."""
     before, cents = sql.effects(), sql.one("SELECT cents FROM account")
@@ -75,9 +87,9 @@ def test_a_worker_frozen_with_row_locks_loses_them(shop, inbox, sql, frozen, sta
     wait_until_held(sql)
 
     if frozen == "tree":
-        worker.signal_group(SIGSTOP)
+        freeze(*tree_of(worker))
     else:
-        os.kill(child_of(worker), SIGSTOP)
+        freeze(child_of(worker))
     sql("SELECT pg_advisory_unlock(1)")
     wait_until(lambda: sql.count(f"{HERE} AND backend_xid IS NOT NULL AND {backend}"), backend)
     inbox.accept(charge("same row", 100))
@@ -101,7 +113,7 @@ def test_a_worker_frozen_inside_its_claim_does_not_keep_the_promoters_lock(shop,
     worker = start(shop, "frozen", claim_size=2)
     wait_until_held(sql)
 
-    worker.signal_group(SIGSTOP)
+    freeze(*tree_of(worker))
     sql("SELECT pg_advisory_unlock(1)")
     wait_until(lambda: sql.count("inbox.claims"), "the claim to commit without its worker")
     inbox.accept(charge("other key", 100, key="l"))
@@ -116,7 +128,7 @@ def test_a_main_process_frozen_with_the_gate_keeps_no_other_worker_asleep(shop, 
     worker = start(shop, "frozen")
     worker.ready()
     wait_until(lambda: asleep(sql), "the listener to sleep")
-    worker.signal(SIGSTOP)
+    freeze(worker.pid)
     other = start(shop, "other")
     other.ready()
 

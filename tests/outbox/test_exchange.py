@@ -5,9 +5,9 @@ import uuid
 import kombu
 import pytest
 
-from inbox_core import Event, InvalidSetting, Outbox
+from inbox_core import Event, InvalidSetting, Outbox, kombu_connections
 from inbox_core.destinations import Exchange
-from inbox_core.outbox.destinations import confirms, publisher
+from inbox_core.outbox.destinations import confirms
 from inbox_core.testing import drain
 from tests.support.effects import deliveries, drain_through_errors, emit, states
 from tests.support.proxy import Proxy
@@ -78,7 +78,7 @@ def test_a_refused_message_is_not_marked_and_the_rest_of_its_batch_flows(
 def test_a_broker_that_is_away_spends_no_attempts(
     db, sql, rabbitmq, exchange, bind, outage, monkeypatch
 ):
-    for module in confirms, publisher:
+    for module in confirms, kombu_connections:
         monkeypatch.setattr(module, "TIMEOUT", 1)
     take = bind("#")
     with Proxy(rabbitmq.url) as proxy:

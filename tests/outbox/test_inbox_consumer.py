@@ -47,7 +47,7 @@ def test_a_lost_answer_from_the_other_database_costs_nothing_and_repeats_nothing
         outbox = Outbox(db, {"*": [InboxConsumer(downstream)]}, max_attempts=1)
         event = emit(outbox, id="e")
 
-        proxy.lose_answer_to(b".accept(")
+        proxy.lose_answer_to(b"\x1fdefault\x1f")
         drain(outbox)
         assert sql.count("inbox.receipts") == 1
         sql.make_due()

@@ -12,7 +12,7 @@ from inbox_core import Inbox
 from inbox_core.ingress.brokers import consuming
 from inbox_tasks import install
 from inbox_tasks.demo.servers import Valkey, wait_until
-from tests.support.effects import message
+from tests.support.effects import message, write
 
 on_each_broker = pytest.mark.parametrize("broker", ["valkey", "rabbitmq"])
 
@@ -155,3 +155,23 @@ def test_an_identity_that_an_open_transaction_holds_stalls_no_other(
 
     shop.worker(pool="solo")
     assert shop.settled(2) == ["behind", "held"]
+
+
+def test_a_plain_call_of_a_once_task_goes_there_too(shop, inbox, records):
+    def charge(ctx, order):
+        write(ctx, order)
+
+    plain = shop.tasks.once(charge, name="plain")
+    routed = shop.tasks.once(charge, name="routed", expires=60)
+    intake = shop.tasks.accept.intake
+
+    result = plain.apply_async(["a"], task_id="the id", tenant="acme")
+    plain.apply_async(["b"], countdown=1)
+    routed.delay("c")
+    with pytest.raises(TypeError, match="order"):
+        plain.delay()
+    with consuming(inbox, intake):
+        [record] = wait_until(lambda: list(records.list()), "the call")
+
+    assert (record.message_id, record.tenant, result.id) == ("the id", "acme", "the id")
+    assert (waiting(shop.app, intake.queue), shop.waiting_in(shop.default_queue)) == (0, 2)

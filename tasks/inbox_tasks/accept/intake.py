@@ -1,9 +1,10 @@
 """The queue of plain accept tasks, as a source. Its messages are Celery's, but no task runs."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from celery import Celery
@@ -14,7 +15,16 @@ from inbox_core.inbox.wire import from_document
 from inbox_core.ingress.brokers import Incoming, RabbitMQ, register
 from inbox_core.ingress.brokers.loop import Loop
 from inbox_core.ingress.brokers.source import Reader, Source
+from inbox_tasks.accept.opaque import HIDDEN
 from inbox_tasks.accept.redis_list import RedisList, is_redis
+
+# A worker holds up to a thousand at once.
+_LARGEST = 32 * 1024
+_ABOUT_SENDING = {"connection", "producer", "retry", "retry_policy", "ignore_result"}
+_ABOUT_ROUTING = ("queue", "exchange", "routing_key", "expires", "delivery_mode", "compression")
+# Any other may sign or encrypt, which our plain JSON would undo.
+_PLAIN_SERIALIZERS = {"json", "msgpack", "pickle", "yaml"}
+_SENT_AS = {"serializer": "json", "priority": 0, "ignore_result": True, "argsrepr": HIDDEN}
 
 _decode = msgspec.json.Decoder(tuple[tuple[str], msgspec.Raw, msgspec.Raw]).decode
 
@@ -39,6 +49,29 @@ class Intake(Source):
             if connection.transport.driver_type == "amqp" or is_redis(connection):
                 return self.app.amqp.queues.new_missing(f"{self.beside}.accept")
         return None
+
+    def suits(self, task: Any, args: Any, kwargs: Any, options: Mapping[str, Any]) -> bool:
+        """Whether nothing about this call would be missed if no task ran for it."""
+        conf, router = self.app.conf, self.app.amqp.router
+        return (
+            _ABOUT_SENDING.issuperset(options)
+            and conf.task_protocol == 2
+            and task.serializer in _PLAIN_SERIALIZERS
+            and not (conf.task_compression or conf.task_always_eager)
+            and not any(getattr(task, name, None) for name in _ABOUT_ROUTING)
+            # A full consumer's messages would go round again.
+            and not self.inbox.backlog.has_limits
+            and not (router.routes and router.lookup_route(task.name, args, kwargs or {}, {}, task))
+            and self.queue is not None
+        )
+
+    def send(self, document: str, options: Mapping[str, Any]) -> Any:
+        """Returns its result, or None if it is too large."""
+        if len(document) > _LARGEST:
+            return None
+        return self.app.send_task(
+            self.name, [document], queue=self.queue, **{**options, **_SENT_AS}
+        )
 
     def start(self, stopping: threading.Event) -> threading.Thread:
         def run() -> None:

@@ -19,13 +19,6 @@ from inbox_tasks.accept.storing import STORING_TASK, StoringTask
 _COMPRESS_FROM = 1024 * 1024
 _PART_CHARACTERS = 4 * 1024 * 1024
 
-# A worker holds up to a thousand of these at once.
-_LARGEST_FOR_INTAKE = 32 * 1024
-_ABOUT_SENDING = {"connection", "producer", "retry", "retry_policy", "ignore_result"}
-# Any other may sign or encrypt, which the intake's plain JSON would undo.
-_PLAIN_SERIALIZERS = {"json", "msgpack", "pickle", "yaml"}
-_FOR_INTAKE = {"serializer": "json", "priority": 0}
-
 _OPTIONS = STORING_TASK | {
     "ignore_result": None,  # The app's choice: `.get()` mustn't return before the accept.
     "Strategy": "inbox_tasks.accept.opaque:strategy",
@@ -63,8 +56,11 @@ class _AcceptTask(StoringTask):
     def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         """Checks every Message before it sends any. A large batch goes as several tasks."""
         first, *others = _parts(self.documents(args or (), kwargs or {}))
-        if self._suits_intake([*(args or ()), *(kwargs or {}).values()], first, options):
-            options |= {"queue": self.intake.queue, **_FOR_INTAKE}
+        given = [*(args or ()), *(kwargs or {}).values()]
+        if self._suits_intake(given, first, options) and (
+            sent := self.intake.send(first[0], options)
+        ):
+            return sent
         if not others:
             return self._send(first, options)
         if any(options.get(name) for name in ("task_id", "link", "chain", "chord", "group_id")):
@@ -82,24 +78,12 @@ class _AcceptTask(StoringTask):
         self.store(documents, self._message, partial(self._send, documents))
 
     def _suits_intake(self, given: list[Any], documents: list[str], options: Any) -> bool:
-        """Whether nothing would be missed if no task ran for it."""
-        if self.many or not _ABOUT_SENDING.issuperset(options) or len(given) != 1:
+        if self.many or len(given) != 1 or not isinstance(given[0], Message) or given[0].key:
             return False
-        is_plain = isinstance(given[0], Message) and given[0].key is None
         has_no_result = isinstance(self.backend, DisabledBackend)
-        conf, router = self.app.conf, self.app.amqp.router
-        return (
-            is_plain
-            and len(documents[0]) <= _LARGEST_FOR_INTAKE
-            and (has_no_result or options.get("ignore_result", self.ignore_result))
-            and conf.task_protocol == 2
-            and conf.task_serializer in _PLAIN_SERIALIZERS
-            and not conf.task_compression
-            # A full consumer would hold up the others behind it.
-            and not self.inbox.backlog.has_limits
-            and not (router.routes and router.lookup_route(self.name, documents, {}, {}, self))
-            and self.intake.queue is not None
-        )
+        if not (has_no_result or options.get("ignore_result", self.ignore_result)):
+            return False
+        return self.intake.suits(self, documents, None, options)
 
     def _send(self, documents: list[str], options: dict[str, Any]) -> Any:
         options = options | {"argsrepr": HIDDEN, "kwargsrepr": "{}"}

@@ -8,7 +8,8 @@ from typing import Any
 from celery import Celery
 
 from inbox_beat.quiet import keep_out_of_log
-from inbox_core import Inbox, InvalidSetting
+from inbox_core import InvalidSetting
+from inbox_tasks.accept.intake import Intake
 from inbox_tasks.accept.storing import STORING_TASK
 from inbox_tasks.once.arguments import from_payload
 from inbox_tasks.once.options import sort_options
@@ -22,9 +23,9 @@ _OPTIONS = STORING_TASK | {"Strategy": "inbox_tasks.once.receiving:strategy"}
 
 
 class Once:
-    def __init__(self, app: Celery, inbox: Inbox | None) -> None:
+    def __init__(self, app: Celery, intake: Intake | None) -> None:
         self.workflows = Workflows(app)
-        self._app, self._inbox = app, inbox
+        self._app, self._intake = app, intake
 
     def __call__(
         self,
@@ -35,8 +36,8 @@ class Once:
         **options: Any,
     ) -> Any:
         """Like `app.task`, for `def f(ctx, ...)`. Its writes commit once for each task id."""
-        app, inbox = self._app, self._inbox
-        if inbox is None:
+        app, intake = self._app, self._intake
+        if intake is None:
             raise InvalidSetting("tasks.once needs an inbox: call install(app, inbox)")
         for_celery, for_handler = sort_options({"consumer": CONSUMER} | options)
         if function is None:
@@ -45,13 +46,14 @@ class Once:
         name = name or app.gen_task_name(function.__name__, function.__module__)
         if name in self.workflows.tasks or name in app._tasks:  # `app.tasks` would finalise it.
             raise InvalidSetting(f"there is already a task named {name}: remove it, or give a name")
-        inbox.handler(name, source=SOURCE, **for_handler)(_handler(function))
+        intake.inbox.handler(name, source=SOURCE, **for_handler)(_handler(function))
 
         def run(task: OnceTask, /, *args: Any, **kwargs: Any) -> None:
             task.receive(args, kwargs)
 
         settings = {
-            "inbox": inbox,
+            "inbox": intake.inbox,
+            "intake": intake,
             "function": staticmethod(function),
             "consumer": for_handler["consumer"],
             "workflows": self.workflows,

@@ -14,6 +14,7 @@ from inbox_core.inbox.entry import entry_for
 from inbox_core.inbox.wire import from_document, to_document
 from inbox_core.log import logger
 from inbox_core.options import LONGEST
+from inbox_tasks.accept.intake import Intake
 from inbox_tasks.accept.storing import StoringTask
 from inbox_tasks.once.arguments import preserved, to_payload
 from inbox_tasks.once.options import refusal
@@ -27,6 +28,7 @@ _TENANT = "event_tenant"  # As a `CeleryTask` destination sends it.
 
 class OnceTask(StoringTask):
     function: ClassVar[Callable[..., object]]
+    intake: ClassVar[Intake]
     consumer: ClassVar[str]
     workflows: ClassVar[Workflows]
     backend: Any
@@ -66,9 +68,14 @@ class OnceTask(StoringTask):
     def apply_async(
         self, args: Any = None, kwargs: Any = None, task_id: Any = None, *more: Any, **options: Any
     ) -> Any:
-        self.check_call(args, kwargs, options | {"task_id": task_id})
-        self.carry_tenant(options)
         options["ignore_result"] = True
+        plain = {name: value for name, value in options.items() if name != "tenant"}
+        self.carry_tenant(options)
+        if not more and self.intake.suits(self, args or (), kwargs, plain):
+            message = self.message(args or (), kwargs, task_id, _tenant(options.get("headers")))
+            if self.intake.send(to_document(message), plain):
+                return self.AsyncResult(message.id)
+        self.check_call(args, kwargs, options | {"task_id": task_id})
         return super().apply_async(args, kwargs, task_id, *more, **options)  # type: ignore[misc]
 
     def apply(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
