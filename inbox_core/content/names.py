@@ -17,6 +17,8 @@ Identifier = str | int | UUID
 
 def as_text(value: object) -> object:
     """An `int` or a `UUID` means its text. Anything else is left for `checked` to judge."""
+    if type(value) is str:
+        return value
     if isinstance(value, UUID):
         return str(value)
     # Python refuses to print very long integers, and they are past every limit anyway.

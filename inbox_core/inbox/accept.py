@@ -80,11 +80,14 @@ class Acceptance:
         except Contended:
             self._patience -= time.monotonic() - began_at
             raise
-        return list(map(self._result, entries, msgspec.json.decode(answers)))
+        return [
+            Receipt(answer, False, _PENDING if entry.key is None else _QUEUED)
+            if type(answer) is int
+            else self._not_stored(entry, answer)
+            for entry, answer in zip(entries, msgspec.json.decode(answers), strict=True)
+        ]
 
-    def _result(self, entry: Entry, answer: Any) -> Result:
-        if type(answer) is int:
-            return Receipt(answer, False, _PENDING if entry.key is None else _QUEUED)
+    def _not_stored(self, entry: Entry, answer: Any) -> Result:
         if answer is None:
             return self._held_keys.get(_key(entry)) or self._backlog.refusal(entry.consumer)
         id, status, same_content = answer

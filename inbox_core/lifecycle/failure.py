@@ -4,6 +4,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterator
 from itertools import islice
+from types import TracebackType
 from typing import NamedTuple
 
 import psycopg
@@ -16,6 +17,8 @@ _MAX_ERROR = 4_000
 _MAX_TRACEBACK = 32_000
 _MAX_CHAIN = 8
 _MAX_FRAMES = 60
+_MOST_REMEMBERED = 128
+_formatted: dict[object, str] = {}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -48,11 +51,26 @@ def chain(error: BaseException) -> Iterator[BaseException]:
 def _traceback(error: BaseException, text: Callable[[BaseException], str]) -> str:
     parts = [
         "Traceback (most recent call last):\n"
-        + "".join(traceback.format_tb(link.__traceback__, limit=-_MAX_FRAMES))
+        + _frames(link.__traceback__)
         + f"{type(link).__qualname__}: {_storable(text(link), _MAX_ERROR)}"
         for link in chain(error)
     ]
     return _storable("\n\nThat led to:\n\n".join(reversed(parts)), _MAX_TRACEBACK)
+
+
+def _frames(top: TracebackType | None) -> str:
+    """Formatting costs as much as several messages, and errors come from the same few places."""
+    places, step = [], top
+    while step is not None:
+        code = step.tb_frame.f_code
+        places.append((code.co_filename, code, step.tb_lasti))
+        step = step.tb_next
+    key = tuple(places[-_MAX_FRAMES:])
+    if (text := _formatted.get(key)) is None:
+        if len(_formatted) >= _MOST_REMEMBERED:
+            _formatted.clear()
+        text = _formatted[key] = "".join(traceback.format_tb(top, limit=-_MAX_FRAMES))
+    return text
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

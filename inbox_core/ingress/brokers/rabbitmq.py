@@ -40,13 +40,14 @@ class RabbitMQ(Source):
             raise InvalidSetting("RabbitMQ needs a URL like amqp://user:password@host:port/vhost")
         self._check(f"rabbitmq:{getattr(self.queue, 'name', self.queue)}")
 
-    def open(self) -> Reader:
+    def open(self, *, bodies_only: bool = False) -> Reader:
+        """Decoding a message's properties can cost more than storing it."""
         connection = bounded(self._broker)
         connection.heartbeat = connection.heartbeat or _HEARTBEAT
         try:
             connection.ensure_connection(max_retries=len(connection.alt), interval_start=0)
             # The next batch arrives while this one is stored.
-            return _Reader(connection, self.queue, min(2 * self.batch, _MOST_PREFETCH))
+            return _Reader(connection, self.queue, min(2 * self.batch, _MOST_PREFETCH), bodies_only)
         except BaseException:
             drop(connection)
             raise
@@ -56,7 +57,10 @@ class RabbitMQ(Source):
 
 
 class _Reader:
-    def __init__(self, connection: kombu.Connection, queue: Any, prefetch: int) -> None:
+    def __init__(
+        self, connection: kombu.Connection, queue: Any, prefetch: int, bodies_only: bool
+    ) -> None:
+        self._bodies_only = bodies_only
         self._connection = connection
         self._arrived: deque[tuple[int, Incoming]] = deque()
         self._last_tag = 0
@@ -100,14 +104,15 @@ class _Reader:
     def _on_any_frame(self, frame: tuple[int, int, bytes]) -> Any:
         """The client raises on some properties, such as a time in milliseconds: keep them raw."""
         kind, channel, payload = frame
-        try:
+        if kind != _CONTENT_HEADER:
             return self._on_frame(frame)
+        without_properties = kind, channel, payload[:12] + b"\0\0"
+        try:
+            return self._on_frame(without_properties if self._bodies_only else frame)
         except UNDECODABLE as error:
-            if kind != _CONTENT_HEADER:
-                raise
             fault = f"its AMQP properties can't be decoded: {type(error).__name__}: {error}"
             self._undecodable = payload[12:], fault  # What follows the class and the body's size.
-            return self._on_frame((kind, channel, payload[:12] + b"\0\0"))
+            return self._on_frame(without_properties)
 
     def _on_message(self, message: amqp.Message) -> None:
         route, properties = message.delivery_info, dict(message.properties)

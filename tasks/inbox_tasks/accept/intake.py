@@ -94,7 +94,9 @@ class Intake(Source):
         connection = self.app.connection_for_read()
         if is_redis(connection):
             return _Unwrapping(RedisList(connection, self.queue, self.batch))
-        return _Unwrapping(RabbitMQ(connection, self.queue, batch=self.batch).open())
+        return _Unwrapping(
+            RabbitMQ(connection, self.queue, batch=self.batch).open(bodies_only=True)
+        )
 
 
 class _Unwrapping:
