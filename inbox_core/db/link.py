@@ -3,6 +3,7 @@
 import select
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self, cast
@@ -200,7 +201,7 @@ class Link:
     def _prepared(self, sql: bytes) -> bytes | None:
         notes, driver = self.pooled.info, self.driver
         if sql not in notes:
-            name = b"celery_inbox_%d" % len(notes)
+            name = b"celery_inbox_%x" % zlib.crc32(sql)
             notice_pooler(driver, notes)
             if driver.prepare_threshold is None:
                 notes[sql] = None

@@ -3,6 +3,8 @@
 import uuid
 from datetime import timedelta
 
+import pytest
+
 from inbox_core import PermanentError, Status
 from inbox_core.testing import drain
 from tests.support.effects import drain_through_errors, message, together, write, write_effect
@@ -98,3 +100,16 @@ def test_runs_take_turns_so_that_a_claim_cut_short_starves_no_key(inbox, sql):
     inbox.accept_many(message(f"{k}{n}", key=k) for k in sizes for n in range(sizes[k]))
 
     assert claim(sql, 30) == ["a0", "b0", "c0", "a1", "c1", "a2", "a3"]
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+def test_a_claim_reads_no_other_work_whatever_the_statistics_say(inbox, sql, key):
+    inbox.accept_many([message(n, consumer="elsewhere", key=key) for n in range(300)])
+    inbox.accept_many([message(n, key=key) for n in range(6000)])
+    sql("ANALYZE")
+    read = "SELECT pg_stat_get_xact_tuples_returned('inbox.work_pkey'::regclass)"
+
+    with sql.connection.transaction():
+        before = sql.one(read)
+        assert claim(sql, 10) == list(map(str, range(10)))
+        assert sql.one(read) - before < 100

@@ -1,4 +1,7 @@
 -- The claim: take a fair share of each tenant's due work, and lease it under one token.
+--
+-- Here and in keys.sql, `x BETWEEN y AND y ... ORDER BY x, id` means `x = y ... ORDER BY id`. Said
+-- that way, the planner can't take the order from the primary key, and walk all other work for it.
 
 -- The first tenant, from `_from` on, that has ready work or a key that may need a head.
 CREATE OR REPLACE FUNCTION first_tenant(_state lanes, _from text) RETURNS text
@@ -57,9 +60,10 @@ BEGIN
             FROM unnest(_tenants) WITH ORDINALITY AS turn (tenant, seat), LATERAL (
                 SELECT id, size, row_number() OVER (ORDER BY id) AS round FROM (
                     SELECT id, size FROM work
-                    WHERE lane = _state.lane AND tenant = turn.tenant AND id >= _state.ready_floor
+                    WHERE lane = _state.lane AND tenant BETWEEN turn.tenant AND turn.tenant
+                      AND id >= _state.ready_floor
                       AND status IN ('pending', 'retryable') AND due_at IS NULL AND NOT alone
-                    ORDER BY id LIMIT _limit / cardinality(_tenants)
+                    ORDER BY tenant, id LIMIT _limit / cardinality(_tenants)
                     FOR UPDATE SKIP LOCKED
                 ) AS locked
             ) AS share
@@ -138,9 +142,9 @@ BEGIN
     SELECT seat, ARRAY[lone.id] INTO _seat, _lone
     FROM unnest(_tenants) WITH ORDINALITY AS turn (tenant, seat), LATERAL (
         SELECT id FROM work
-        WHERE lane = _lane AND tenant = turn.tenant
+        WHERE lane = _lane AND tenant BETWEEN turn.tenant AND turn.tenant
           AND status IN ('pending', 'retryable') AND due_at IS NULL AND alone
-        ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
+        ORDER BY tenant, id LIMIT 1 FOR UPDATE SKIP LOCKED
     ) AS lone
     ORDER BY seat LIMIT 1;
     IF _seat IS DISTINCT FROM 1 THEN

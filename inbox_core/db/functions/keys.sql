@@ -62,8 +62,9 @@ BEGIN
         WHERE id = ANY (ARRAY(
             SELECT (
                 SELECT id FROM work
-                WHERE lane = _lane AND tenant = hint.tenant AND key = hint.key AND status = 'queued'
-                ORDER BY id LIMIT 1 FOR UPDATE
+                WHERE lane = _lane AND tenant = hint.tenant AND status = 'queued'
+                  AND key BETWEEN hint.key AND hint.key
+                ORDER BY key, id LIMIT 1 FOR UPDATE
             )
             FROM (SELECT DISTINCT tenant, key FROM spent) AS hint
             WHERE (
@@ -102,9 +103,9 @@ BEGIN
                            bool_or(alone OR due_at > _now) OVER ahead AS must_wait
                     FROM (
                         SELECT id, size, alone, due_at FROM work
-                        WHERE lane = _lane AND tenant = head.tenant AND key = head.key
-                          AND status = 'queued'
-                        ORDER BY id LIMIT (_limit - cardinality(_ids)) / _heads FOR UPDATE
+                        WHERE lane = _lane AND tenant = head.tenant AND status = 'queued'
+                          AND key BETWEEN head.key AND head.key
+                        ORDER BY key, id LIMIT (_limit - cardinality(_ids)) / _heads FOR UPDATE
                     ) AS locked
                     WINDOW ahead AS (ORDER BY id)
                 ) AS backlog
