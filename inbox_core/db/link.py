@@ -1,31 +1,25 @@
 """A pooled connection that we drive ourselves: one round trip a statement, and bounded waits."""
 
-import select
 import threading
-import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self, cast
 
 import psycopg
 import sqlalchemy as sa
-from psycopg import errors, generators
-from psycopg.pq import ExecStatus, TransactionStatus
-from psycopg.pq.abc import PGresult
+from psycopg import errors
+from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
+from inbox_core.db.checkout import checkout, note_silence
 from inbox_core.db.executor import Row, Scalar, Statement, in_schema, numbered
 from inbox_core.db.pooler import notice_pooler
+from inbox_core.db.raw import run_scalar, run_script
 from inbox_core.db.schema import MIGRATE_COMMAND
 from inbox_core.db.watchdog import hang_up, watchdog
 from inbox_core.errors import Contended, SchemaMismatch, Unavailable
 
 TIMEOUT = 10.0
-
-_FIRST_USED = "celery-inbox first used it at"
-# When a connection last went silent. Those pooled before then may all be, at a time-out each.
-_silence_at = 0.0
 
 
 class Link:
@@ -45,7 +39,7 @@ class Link:
 
     @classmethod
     def from_pool(cls, pool: sa.Pool, schema: str) -> Self:
-        return cls(_checkout(pool), schema)
+        return cls(checkout(pool), schema)
 
     def __enter__(self) -> Self:
         return self
@@ -80,7 +74,10 @@ class Link:
     def run(self, statement: Statement, *parameters: object, timeout: float = TIMEOUT) -> list[Row]:
         with Bounded(self, timeout):
             if type(statement) is Scalar:
-                return [(self._scalar(statement, parameters),)]
+                sql = numbered(statement, self.schema).encode()
+                # In a transaction, a prepared statement that had been forgotten would abort it.
+                notes = self.pooled.info if self.idle else None
+                return [(run_scalar(self.driver, sql, parameters, notes, self.meanwhile),)]
             self._prepare()
             cursor = self.cursor.execute(in_schema(statement, self.schema), parameters or None)
             return cursor.fetchall() if cursor.rownumber is not None else []
@@ -112,8 +109,7 @@ class Link:
 
         Only `cut` ends the wait, so the caller must be under a time-out.
         """
-        with self.driver.lock:
-            self._check(self.driver.pgconn.exec_(script))
+        run_script(self.driver, script)
 
     def rollback(self) -> None:
         """End any open transaction, if need be by cutting the connection."""
@@ -136,8 +132,7 @@ class Link:
 
     def give_up(self) -> None:
         """`cut` a connection that doesn't answer, and stop trusting those that wait in pools."""
-        global _silence_at
-        _silence_at = time.monotonic()
+        note_silence()
         self.cut()
 
     def abandon(self) -> None:
@@ -175,49 +170,6 @@ class Link:
         if not self.driver.autocommit:
             self.driver.autocommit = True
 
-    def _scalar(self, statement: Scalar, texts: tuple[Any, ...]) -> str:
-        """Past psycopg's cursor, which would cost a quarter of an accept."""
-        driver, encoding = self.driver, self.driver.info.encoding
-        sql = numbered(statement, self.schema).encode()
-        values = [None if it is None else it.encode(encoding) for it in texts]
-        name = self._prepared(sql) if self.idle else None  # A miss would abort a transaction.
-        with driver.lock:
-            if name:
-                driver.pgconn.send_query_prepared(name, values)
-            else:
-                driver.pgconn.send_query_params(sql, values)
-            if self.meanwhile is not None:
-                driver.wait(generators.send(driver.pgconn))
-                self.meanwhile()
-            *_, result = driver.wait(generators.execute(driver.pgconn))
-        try:
-            self._check(result)
-        except errors.InvalidSqlStatementName:
-            # psycopg forgets all at a rollback. Where that happens once, it will keep happening.
-            self.pooled.info[sql] = None
-            return self._scalar(statement, texts)
-        return str(result.get_value(0, 0) or b"", encoding)
-
-    def _prepared(self, sql: bytes) -> bytes | None:
-        notes, driver = self.pooled.info, self.driver
-        if sql not in notes:
-            name = b"celery_inbox_%x" % zlib.crc32(sql)
-            notice_pooler(driver, notes)
-            if driver.prepare_threshold is None:
-                notes[sql] = None
-            else:
-                with driver.lock:
-                    driver.pgconn.send_prepare(name, sql)
-                    self._check(driver.wait(generators.execute(driver.pgconn))[-1])
-                notes[sql] = name
-        return cast(bytes | None, notes[sql])
-
-    def _check(self, result: PGresult) -> None:
-        if result.status == ExecStatus.FATAL_ERROR:
-            if self.driver.closed:
-                raise psycopg.OperationalError(result.get_error_message())
-            raise errors.error_from_result(result)
-
 
 class Bounded:
     """Gives up on the link after a time-out, and turns the driver's errors into ours."""
@@ -243,30 +195,3 @@ class Bounded:
             raise SchemaMismatch(
                 f"schema {link.schema} is missing or damaged: run `{MIGRATE_COMMAND}`"
             ) from error
-
-
-def _checkout(pool: sa.Pool) -> sa.PoolProxiedConnection:
-    try:
-        while True:
-            pooled = pool.connect()
-            driver = cast(psycopg.Connection[Any], pooled.driver_connection)
-            is_trusted = pooled.info.setdefault(_FIRST_USED, time.monotonic()) >= _silence_at
-            if is_trusted and not _hung_up(driver):
-                return pooled
-            pooled.invalidate()
-    except sa.exc.TimeoutError as error:
-        raise Unavailable(
-            "the database is unavailable: every pooled connection is in use"
-        ) from error
-    except (psycopg.OperationalError, sa.exc.OperationalError) as error:
-        cause = str(getattr(error, "orig", error)).splitlines()[0]
-        raise Unavailable(f"the database is unavailable: {cause}") from error
-
-
-def _hung_up(driver: psycopg.Connection[Any]) -> bool:
-    """An idle connection has something to read only if the server ended it. Costs no round trip."""
-    if driver.closed:
-        return True
-    poller = select.poll()
-    poller.register(driver.pgconn.socket, select.POLLIN)
-    return bool(poller.poll(0))

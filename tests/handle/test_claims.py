@@ -1,6 +1,7 @@
 """What a claim takes: keys in order, tenants in turn, and nothing before its time."""
 
 import uuid
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -113,3 +114,11 @@ def test_a_claim_reads_no_other_work_whatever_the_statistics_say(inbox, sql, key
         before = sql.one(read)
         assert claim(sql, 10) == list(map(str, range(10)))
         assert sql.one(read) - before < 100
+
+
+def test_the_key_that_is_furthest_behind_gets_the_longest_run(inbox, sql):
+    inbox.accept_many(message(f"{key:02} {n}", key=key) for key in range(20) for n in range(50))
+
+    runs = Counter(name[:2] for name in claim(sql, 180))
+
+    assert list(runs.values()) == [45, 25, 15, 10, 7, 6] + [5] * 14

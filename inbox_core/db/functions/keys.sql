@@ -79,25 +79,31 @@ BEGIN
 END $$;
 
 -- Extend each keyed row of `_ids` into a run of its key's backlog, up to `_limit` rows in all.
--- The runs take turns, so that a claim that is cut short has served every key alike.
+-- Half of the room is shared equally. The other half favours the oldest heads, halving from each to
+-- the next, so that a key that has fallen behind catches up. The runs take turns, so that a
+-- claim that is cut short has served every key.
 CREATE OR REPLACE FUNCTION with_runs(_lane text, _ids bigint[], _limit integer, _bytes integer)
 RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
+    _room integer := _limit - cardinality(_ids);
     _heads bigint;
     _used bigint;
 BEGIN
     SELECT count(key), sum(size) INTO _heads, _used FROM work WHERE id = ANY (_ids);
-    IF _heads = 0 OR _limit - cardinality(_ids) < _heads THEN
+    IF _heads = 0 OR _room < least(_heads, 4) THEN
         RETURN _ids;
     END IF;
     RETURN ARRAY(
         SELECT member.id
-        FROM unnest(_ids) WITH ORDINALITY AS picked (id, seat),
-        LATERAL (SELECT tenant, key FROM work WHERE id = picked.id LIMIT 1) AS head,
-        LATERAL (
-            SELECT picked.id || ARRAY(
+        FROM (
+            SELECT id, seat, tenant, key,
+                   least(count(key) OVER (ORDER BY id), _heads - 1, 30) AS halvings
+            FROM unnest(_ids) WITH ORDINALITY AS picked (id, seat),
+            LATERAL (SELECT tenant, key FROM work WHERE id = picked.id LIMIT 1) AS its
+        ) AS head, LATERAL (
+            SELECT head.id || ARRAY(
                 SELECT id FROM (
                     SELECT id, sum(size) OVER ahead AS bytes,
                            bool_or(alone OR due_at > _now) OVER ahead AS must_wait
@@ -105,7 +111,9 @@ BEGIN
                         SELECT id, size, alone, due_at FROM work
                         WHERE lane = _lane AND tenant = head.tenant AND status = 'queued'
                           AND key BETWEEN head.key AND head.key
-                        ORDER BY key, id LIMIT (_limit - cardinality(_ids)) / _heads FOR UPDATE
+                        ORDER BY key, id
+                        LIMIT floor(_room * (1 / _heads::float8 + 0.5::float8 ^ halvings) / 2)
+                        FOR UPDATE
                     ) AS locked
                     WINDOW ahead AS (ORDER BY id)
                 ) AS backlog

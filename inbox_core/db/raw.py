@@ -1,0 +1,74 @@
+"""Runs SQL on libpq itself, where psycopg's cursor would cost a quarter of the work."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import errors, generators
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
+
+from inbox_core.db.pooler import notice_pooler
+
+Driver = psycopg.Connection[Any]
+
+
+def run_script(driver: Driver, script: bytes) -> None:
+    with driver.lock:
+        _checked(driver, driver.pgconn.exec_(script))
+
+
+def run_scalar(
+    driver: Driver,
+    sql: bytes,
+    texts: Sequence[Any],
+    notes: dict[Any, Any] | None,
+    meanwhile: Callable[[], None] | None,
+) -> str:
+    """With `notes`, which must last as long as the connection, the statement is prepared."""
+    pgconn, encoding = driver.pgconn, driver.info.encoding
+    values = [None if it is None else it.encode(encoding) for it in texts]
+    name = None if notes is None else _prepared(driver, sql, notes)
+    with driver.lock:
+        if name:
+            pgconn.send_query_prepared(name, values)
+        else:
+            pgconn.send_query_params(sql, values)
+        if meanwhile is not None:
+            driver.wait(generators.send(pgconn))
+            meanwhile()
+        try:
+            return str(_answer(driver).get_value(0, 0) or b"", encoding)
+        except errors.InvalidSqlStatementName:
+            if notes is None:
+                raise
+    # psycopg has the server forget all at a rollback. Where that happens once, it will again.
+    notes[sql] = None
+    return run_scalar(driver, sql, texts, None, meanwhile)
+
+
+def _prepared(driver: Driver, sql: bytes, notes: dict[Any, Any]) -> bytes | None:
+    if sql not in notes:
+        notice_pooler(driver, notes)
+        name = None if driver.prepare_threshold is None else b"celery_inbox_%x" % zlib.crc32(sql)
+        if name:
+            with driver.lock:
+                driver.pgconn.send_prepare(name, sql)
+                _answer(driver)
+        notes[sql] = name
+    known: bytes | None = notes[sql]
+    return known
+
+
+def _answer(driver: Driver) -> PGresult:
+    """The last result, since a commit can fail after the rows have come."""
+    return _checked(driver, driver.wait(generators.execute(driver.pgconn))[-1])
+
+
+def _checked(driver: Driver, result: PGresult) -> PGresult:
+    if result.status == ExecStatus.FATAL_ERROR:
+        if driver.closed:
+            raise psycopg.OperationalError(result.get_error_message())
+        raise errors.error_from_result(result)
+    return result
