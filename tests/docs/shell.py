@@ -80,7 +80,7 @@ def _module(name, words):
             options, unknown = parsed.args
     assert unknown == []
     for benchmark in getattr(options, "names", ()):
-        assert (ROOT / "benchmarks" / f"{benchmark}.py").exists()
+        assert (ROOT / "benchmarks" / benchmark.partition("@")[0]).with_suffix(".py").exists()
 
 
 def _pip(words):
